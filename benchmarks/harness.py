@@ -36,12 +36,29 @@ def inputs_for(operator):
     return [torch.randn(shape, generator=generator) for shape in operator.input_shapes]
 
 
-def onnx_runtime(operator, weights, inputs):
-    """A call of ONNX Runtime, fully optimised, on all cores, with the weights as constants."""
+def onnx_call(model, inputs):
+    """A call of ONNX Runtime, fully optimised, on all cores."""
     import onnxruntime
+
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = tl.CPU().hardware.threads
+    session = onnxruntime.InferenceSession(model, settings)
+    feed = {own.name: x.numpy() for own, x in zip(session.get_inputs(), inputs, strict=True)}
+    return partial(session.run, None, feed)
+
+
+def onnx_runtime(operator, weights, inputs):
+    call = onnx_call(onnx_model(operator, weights), inputs)
+    expected = operator.reference(*inputs, **weights).numpy()
+    np.testing.assert_allclose(call()[0], expected, atol=1e-3, rtol=1e-3)
+    return call
+
+
+def onnx_model(operator, weights):
+    """With the weights as constants."""
     from onnx import TensorProto, helper, numpy_helper
 
-    feed = {f"x{i}": x.numpy() for i, x in enumerate(inputs)}
+    shapes = {f"x{i}": shape for i, shape in enumerate(operator.input_shapes)}
     constants = {name: weight.numpy() for name, weight in weights.items()}
     if isinstance(operator, Conv2d):
         top, bottom, left, right = operator.padding
@@ -60,17 +77,12 @@ def onnx_runtime(operator, weights, inputs):
     graph = helper.make_graph(
         nodes,
         "peer",
-        [helper.make_tensor_value_info(n, TensorProto.FLOAT, x.shape) for n, x in feed.items()],
+        [helper.make_tensor_value_info(n, TensorProto.FLOAT, shape) for n, shape in shapes.items()],
         [helper.make_tensor_value_info("y", TensorProto.FLOAT, operator.output_shape)],
         [numpy_helper.from_array(array, name) for name, array in constants.items()],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = tl.CPU().hardware.threads
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
-    expected = operator.reference(*inputs, **weights).numpy()
-    np.testing.assert_allclose(session.run(None, feed)[0], expected, atol=1e-3, rtol=1e-3)
-    return partial(session.run, None, feed)
+    return model.SerializeToString()
 
 
 def verdict(figure, value, target, met):

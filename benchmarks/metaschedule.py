@@ -21,14 +21,8 @@ WORKLOADS = {
     "primes": "tl.ops.dense(53, 1009, 521)",
     "C2": "tl.catalogue.RESNET18['C2']",
     "C7": "tl.catalogue.RESNET18['C7']",
-} | {
-    f"{name}-{length}": f"tl.ops.{call}"
-    for length in (24, 100)
-    for name, call in {
-        "qkv": f"dense({16 * length}, 2304, 768)",
-        "scores": f"batch_matmul(192, {length}, {length}, 64, transpose_b=True)",
-        "values": f"batch_matmul(192, {length}, 64, {length})",
-    }.items()
+    "qkv-24": "tl.ops.dense(16 * 24, 2304, 768)",
+    "scores-100": "tl.ops.batch_matmul(192, 100, 100, 64, transpose_b=True)",
 }
 
 

@@ -14,7 +14,7 @@ from benchmarks.metaschedule import CPU, TARGET, WORKLOADS, saved_run
 from tunerlab import arrays, timing
 from tunerlab.compiler import stock
 from tunerlab.compiler.runtime import Kernel, share
-from tunerlab.devices.worker import Bench
+from tunerlab.devices.bench import Bench
 from tunerlab.workloads import cases
 
 CLOSE = 0.98
@@ -54,12 +54,11 @@ def beside_peer(session, peer):
     """The peer's latency over our winner's, and over that of each trial that set a record."""
     trials, operator = session.trials, session.workload.operator
     records = trials[trials["latency_s"] == trials["latency_s"].cummin()]
-    bench = Bench()
-    bench.load(session.space, cases.builtin_case(operator, cases.random_weights(operator)))
+    bench = Bench(session.space, cases.for_each_sample(operator))
     configs = {"winner": session.summary().config} | records["config"].to_dict()
     for key, config in configs.items():
         bench.build(key, config, tuple(configs))
-    times = interleaved({"peer": peer} | {key: bench.kernels[key] for key in configs})
+    times = interleaved({"peer": peer} | {key: bench.kernels[key][0] for key in configs})
     return {key: times["peer"] / times[key] for key in configs}, times["peer"]
 
 

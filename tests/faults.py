@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import tunerlab as tl
+from tunerlab.sizes import Op
 from tunerlab.spaces import plan as p
-from tunerlab.spaces.matmul import MatmulSpace
+from tunerlab.spaces.matmul import Matmul
+from tunerlab.spaces.template import TemplateSpace
 
 OPERATOR = tl.ops.dense(840, 48, 64)  # every tile_m from 1 to 8 divides it
 
 
-class FaultySpace(MatmulSpace):
+class FaultySpace(TemplateSpace):
     def plan(self, config):
         plan, fault = super().plan(config), config["tile_m"]
         y, i, j = plan.output, p.Loop("i", 1 << 30), p.Loop("j", 1 << 30)
@@ -20,7 +22,7 @@ class FaultySpace(MatmulSpace):
             2: p.nest("segfault", (*once, i), p.Store(y[0, 0, i], 1.0)),
             3: p.nest("hang", (*once, i, j), p.Store(y[0, 0, j % 7], y[0, 0, i % 5] + 1.0)),
             4: p.nest("wrong", once, p.Store(y[0, 3, 5], y[0, 3, 5] + 0.01)),
-            5: p.nest("unbuildable", once, p.Store(y[0, 0, 0], p.Op("nonsense", (y[0, 0, 0],)))),
+            5: p.nest("unbuildable", once, p.Store(y[0, 0, 0], Op("nonsense", (y[0, 0, 0],)))),
             6: p.nest(
                 "greedy",
                 (*once, j),
@@ -33,11 +35,11 @@ class FaultySpace(MatmulSpace):
 
 class FaultyCPU(tl.CPU):
     def space(self, operator):
-        return FaultySpace(operator, self.hardware)
+        return FaultySpace(Matmul, operator, self.hardware)
 
     def runner(self, space, clock):
         runner = super().runner(space, clock)
-        runner.memory_bytes = 500 << 20
+        runner.crew.memory_bytes = 500 << 20
         return runner
 
 

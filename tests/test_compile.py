@@ -14,6 +14,7 @@ from torch import nn
 
 import tunerlab as tl
 from tunerlab import delivery
+from tunerlab.dispatch import Choice
 from tunerlab.search.state import choices
 from tunerlab.workloads import layers
 from tunerlab.workloads.operators import ACTIVATIONS
@@ -26,8 +27,8 @@ def compiled(workload, x=None, fallback=False, **restriction):
     job = layers.read(workload, None if x is None else (x,))
     search = new_search(tl.CPU().space(job.operator))
     search.choices = choices(search.space, restriction)
-    configs = list(search.ask(1))
-    return delivery.deliver(job, delivery.snapshot(job, {}), search.space, configs, fallback)
+    best = [Choice(list(search.ask(1)), [0])]
+    return delivery.deliver(job, delivery.snapshot(job, {}), search.space, best, fallback)
 
 
 def normed(norm):
@@ -75,7 +76,11 @@ def test_activations_over_their_whole_range(name):
     job = layers.read(tl.ops.dense(len(x), 8, 1, activation=name), None)
     space = tl.CPU().space(job.operator)
     fast = delivery.deliver(
-        job, {"weight": torch.ones(8, 1)}, space, list(new_search(space).ask(1)), False
+        job,
+        {"weight": torch.ones(8, 1)},
+        space,
+        [Choice(list(new_search(space).ask(1)), [0])],
+        False,
     )
     expected = getattr(nn.functional, name)(x.double()).expand(-1, 8).float()
     atol = 0 if name == "tanh" else 1e-6

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import tunerlab as tl
 from tunerlab.compiler import programs
-from tunerlab.devices.worker import Bench
+from tunerlab.devices.bench import Bench
 from tunerlab.hardware import Hardware, supported_isas
+from tunerlab.sizes import evaluate
 from tunerlab.spaces import plan as p
 from tunerlab.spaces import toom_cook
 from tunerlab.spaces.registry import space_for
@@ -57,8 +58,8 @@ def each_form(space, seed=0):
 
 
 def check(operator, device=None, seed=0):
-    space, bench = (device or tl.CPU()).space(operator), Bench()
-    bench.load(space, cases.builtin_case(operator, cases.random_weights(operator)))
+    space = (device or tl.CPU()).space(operator)
+    bench = Bench(space, cases.for_each_sample(operator))
     for config in each_form(space, seed):
         bench.build("it", config, ())
         assert bench.measure("it", 0)[1] is None, config
@@ -102,10 +103,8 @@ def test_narrower_instruction_sets_match_pytorch(isa):
 def test_sixteen_lanes_match_pytorch_on_any_cpu():
     """AVX-512's plans, with LLVM splitting their vectors into the ones that this CPU has."""
     operator = tl.ops.conv2d((1, 19, 18, 18), 35, 3, padding=1, bias=True)
-    wide, bench = space_for(operator, Hardware("wide", "avx512", 2)), Bench()
-    bench.load(
-        tl.CPU().space(operator), cases.builtin_case(operator, cases.random_weights(operator))
-    )
+    wide = space_for(operator, Hardware("wide", "avx512", 2))
+    bench = Bench(tl.CPU().space(operator), cases.for_each_sample(operator))
     search = new_search(wide)
     search.choices[list(wide.knobs).index("lanes")] = np.array([wide.index("lanes", 16)])
     for config in search.sample(8):
@@ -131,17 +130,19 @@ def assert_in_bounds(node, values, alive):
         loops = (node.row, node.column)
     for loop in loops:
         values = {outer: np.expand_dims(value, -1) for outer, value in values.items()}
-        values[loop], alive = np.arange(loop.extent), np.expand_dims(alive, -1)
-        limit = loop.extent if loop.limit is None else p.evaluate(loop.limit, values)
-        alive = alive & (values[loop] < limit)
+        extent = evaluate(loop.extent, values)
+        values[loop], alive = np.arange(np.max(extent, initial=0)), np.expand_dims(alive, -1)
+        limit = extent if loop.limit is None else evaluate(loop.limit, values)
+        alive = alive & (values[loop] < np.minimum(limit, extent))
     if isinstance(node, p.Nest):
         for child in node.body:
             assert_in_bounds(child, values, alive)
         return
     for access in p.accesses(node):
-        if np.prod(access.buffer.shape):
-            for index, extent in zip(access.index, access.buffer.shape, strict=True):
-                at = p.evaluate(index, values)
+        shape = [evaluate(extent, values) for extent in access.buffer.shape]
+        if all(map(np.all, shape)):
+            for index, extent in zip(access.index, shape, strict=True):
+                at = evaluate(index, values)
                 assert not np.any(alive & ((at < 0) | (at >= extent))), access.buffer.name
 
 

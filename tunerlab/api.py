@@ -16,9 +16,9 @@ from weakref import WeakValueDictionary
 import safetensors.torch
 
 from tunerlab import delivery
+from tunerlab.archive import write_tensors
 from tunerlab.budget import DEFAULT_SECONDS, Budget
 from tunerlab.candidates import Trials
-from tunerlab.compiled import write_tensors
 from tunerlab.devices.cpu import CPU
 from tunerlab.devices.interface import Device
 from tunerlab.devices.replay import Replay, TaskReplay
@@ -51,6 +51,7 @@ def start(
     strategy: Any = None,
     cost_model: Any = None,
     history: Any = None,
+    dynamic_shapes: Any = None,
     path: str | os.PathLike[str] | None = None,
     seed: int | None = None,
 ) -> Session:
@@ -63,11 +64,11 @@ def start(
     budget = Budget.of(seconds, trials)
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
         raise ValueError(f"seed={seed!r}: expected a whole number of 0 or more")
-    chosen = plug_ins(strategy, cost_model)
-    lessons = past(history, chosen[1])
     task = workload if isinstance(workload, Task) else None
-    job = layers.read(workload if task is None else task.operator, example_inputs)
+    job = layers.read(workload if task is None else task.operator, example_inputs, dynamic_shapes)
     target = resolved(device, job.operator, task)
+    chosen = plug_ins(_usual(strategy, cost_model, history, job, target), cost_model)
+    lessons = past(history, chosen[1])
     if isinstance(job.operator, Opaque):
         warnings.warn(
             f"{job.operator.name} is left to PyTorch: {job.operator.reason}", stacklevel=2
@@ -129,7 +130,7 @@ def open(path: str | os.PathLike[str], workload: Any = None, **options: Any) -> 
         raise FileNotFoundError(f"there is no session at {folder}: it has no {FILE_NAME}")
     job = _stored(journal)
     if workload is not None:
-        job = layers.read(workload, job.examples() if hasattr(workload, "forward") else None)
+        job = layers.again(workload, job)
         _require_same(journal, job)
     elif journal.contents.header.get("weights"):
         job = replace(job, weights=lambda: read_weights(folder / WEIGHTS_NAME))
@@ -145,7 +146,7 @@ def _reopened(
     cost_model: Any = None,
     history: Any = None,
 ) -> Session:
-    contents, chosen = journal.contents, plug_ins(strategy, cost_model)
+    contents = journal.contents
     last = contents.devices.get(contents.device)
     if device is None and contents.is_replay:
         device = TaskReplay(journals.tasks(contents)[0], whole=False)
@@ -154,7 +155,15 @@ def _reopened(
             device = CPU(last.threads, last.isa)
     target = resolved(device, job.operator, contents.device)
     _require_same_kind(journal, target)
+    chosen = plug_ins(_usual(strategy, cost_model, history, job, target), cost_model)
     return Session(job, target, chosen, journal, _seed(journal, None), past(history, chosen[1]))
+
+
+def _usual(strategy: Any, cost_model: Any, history: Any, job: Workload, device: Device) -> Any:
+    """A range of shapes goes to FTuner, unless there is something to learn from or with."""
+    is_ranged = getattr(job.operator, "ranges", ()) and not isinstance(device, TaskReplay)
+    is_plain = strategy is None and cost_model is None and history in (None, False)
+    return "ftuner" if is_ranged and is_plain else strategy
 
 
 def past(history: Any, model: Any) -> Past:

@@ -16,6 +16,10 @@ def aligned(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+def as_aligned(array: np.ndarray) -> np.ndarray:
+    return aligned(array) if array.ctypes.data % ALIGNMENT else array
+
+
 def tolerance(dtype: str, depth: int) -> float:
     """The rounding allowed in a sum of `depth` terms, as a share of the largest output.
 

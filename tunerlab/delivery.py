@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import torch
 
-from tunerlab import timing
-from tunerlab.compiled import Compiled, Program
+from tunerlab import sweep
+from tunerlab.compiled import Compiled
+from tunerlab.dispatch import Choice
+from tunerlab.routine import Code, Routine
 from tunerlab.spaces.packing import Packer
-from tunerlab.spaces.space import Config, Space
+from tunerlab.spaces.plan import Plan
+from tunerlab.spaces.space import Space
 from tunerlab.workloads import cases
 from tunerlab.workloads.operators import Builtin
 from tunerlab.workloads.workload import Weights, Workload
@@ -50,49 +53,75 @@ def in_pytorch(workload: Workload, weights: Weights, why: str) -> Compiled:
     return Compiled(workload, weights, None, f"runs in PyTorch, because {why}")
 
 
-def deliver(
-    workload: Workload, weights: Weights, space: Space, configs: Sequence[Config], fallback: bool
-) -> Compiled:
-    """The first of `configs` that is right with these weights. Call it with the CPU's turn."""
+def codes(space: Space, choice: Choice) -> list[tuple[Code, Plan | None]]:
     from tunerlab.compiler import programs
 
-    operator, cpu = workload.operator, space.cpu
-    arrays = {name: weight.numpy() for name, weight in weights.items()}
+    built = [(config, *programs.build(space, config)) for config in choice.configs]
+    cpu = space.cpu
+    return [
+        (Code(str(module.inspect_source("ll")), config, cpu.isa, cpu.threads), plan)
+        for config, module, plan in built
+    ]
 
-    def built(config: Config) -> Program:
-        module, plan = programs.build(space, config)
-        constants = Packer(arrays)(plan) if plan else []
-        return Program(str(module.inspect_source("ll")), constants, config, cpu.isa, cpu.threads)
 
-    if not isinstance(operator, Builtin):
-        program = built(configs[0])
-        return Compiled(workload, {}, program, "a TVM kernel that matches the unscheduled function")
+def routine(
+    space: Space, choice: Choice, built: list[tuple[Code, Plan | None]], weights: Weights
+) -> Routine:
+    """The `codes` of a choice, with one layer's weights packed for them."""
+    pack = Packer({name: weight.numpy() for name, weight in weights.items()})
+    limits = [part.operator.flops for part in space.parts]
+    return Routine(
+        space.operator,
+        [code for code, _ in built],
+        [pack(plan) if plan else [] for _, plan in built],
+        list(zip(limits, choice.by_sample, strict=True)),
+    )
 
-    case = cases.builtin_case(operator, arrays)
-    inputs = list(map(torch.from_numpy, case.inputs))
-    for config in configs:
-        program = built(config)
-        bare = Compiled(Workload.of(operator), weights, program)
-        if not (wrong := case.mismatch([bare(*inputs).numpy()])):
+
+def mismatch(made: Routine, weights: Weights) -> str | None:
+    """What is wrong with an operator's routine, on its smallest shape and on some odd ones."""
+    operator, arrays = made.operator, {name: weight.numpy() for name, weight in weights.items()}
+    assert isinstance(operator, Builtin)
+    odd = [{r: max(n - 1, r.low) for r, n in sample.items()} for sample in operator.samples]
+    # Every second sample, and the first that each kernel runs.
+    firsts = {made.position(sizes): i for i, sizes in reversed(list(enumerate(odd)))}
+    for sizes in (odd[i] for i in {*range(0, len(odd), 2), *firsts.values()}):
+        case, (_, kernel, rest) = cases.builtin_case(operator.at(sizes), arrays), made.bind(sizes)
+        output = torch.full_like(torch.from_numpy(case.expected[0]), torch.nan).contiguous()
+        kernel(*map(torch.from_numpy, case.inputs), output, *rest)
+        if wrong := case.mismatch([output.numpy()]):
+            return wrong
+    return None
+
+
+def deliver(
+    workload: Workload, weights: Weights, space: Space, choices: Sequence[Choice], fallback: bool
+) -> Compiled:
+    """The first of `choices` that is right with these weights. Call it with the CPU's turn."""
+    operator = workload.operator
+    for choice in choices:
+        made = routine(space, choice, codes(space, choice), weights)
+        if not isinstance(operator, Builtin):
+            return Compiled(
+                workload, {}, made, "a TVM kernel that matches the unscheduled function"
+            )
+        if not (wrong := mismatch(made, weights)):
             break
     else:
         if not fallback:
             raise RuntimeError(f"no finalist matches PyTorch with these weights: {wrong}")
         return in_pytorch(workload, weights, f"no finalist matches it with these weights: {wrong}")
 
-    contestants = {
-        "ours": partial(bare, *inputs),
-        "theirs": partial(operator.reference, *inputs, **weights),
-    }
-    times = timing.race(
-        {k: partial(timing.settled, f, 0.005) for k, f in contestants.items()}, _RACE_S
-    )
-    ours, theirs = (f"{times[key] * 1e3:.3g} ms" for key in contestants)
-    speedup = times["theirs"] / times["ours"]
-    if fallback and speedup < 1:
+    fast = Compiled(workload, weights, made)
+    rows = sweep.beside_pytorch(fast, workload, operator.samples[::-3], _RACE_S)
+    times = [geometric_mean(row[name] for row in rows) for name in ("latency_s", "baseline_s")]
+    ours, theirs = (f"{seconds * 1e3:.3g} ms" for seconds in times)
+    if fallback and times[1] < times[0]:
         return in_pytorch(workload, weights, f"the best kernel took {ours} to its {theirs}")
+    what = f"{len(made.codes)} TVM kernels that are" if made.codes[1:] else "a TVM kernel that is"
     report = (
-        f"a TVM kernel that is checked against PyTorch, "
-        f"measured at {ours} against its {theirs} ({speedup:.2f} times as fast)"
+        f"{what} checked against PyTorch, measured at {ours} against its {theirs} "
+        f"({times[1] / times[0]:.2f} times as fast)"
     )
-    return Compiled(workload, weights, program, report)
+    fast.report = report + " across the range" * bool(operator.ranges)
+    return fast

@@ -15,7 +15,7 @@ from tunerlab.loop import Loop
 
 State = Literal["running", "paused", "finished", "stopped", "failed"]
 SPENT = "the budget is spent"
-_ASIDES = ("restrict", "configure", "hand")  # events that leave the state as it is
+_ASIDES = ("restrict", "configure", "hand", "sweep")  # events that leave the state as it is
 _IDLE_S = 120  # paused for this long, a session lets its workers go
 
 

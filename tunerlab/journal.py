@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
 import orjson
 
+from tunerlab import dispatch
 from tunerlab.budget import Budget
 from tunerlab.hardware import Hardware
 from tunerlab.trial import COLUMNS, Trial
@@ -57,10 +59,26 @@ class Ranking:
     latencies_s: list[float]
     baseline_s: float | None
     peak_gflops: float | None
+    samples_s: list[list[float]] | None = None  # of each config, on each sampled shape of a range
+    baselines_s: list[float] | None = None
+
+    @property
+    def choices(self) -> list[dispatch.Choice]:
+        """What to run, the best first."""
+        return dispatch.ranked(self.configs, self.samples_s or self.latencies_s)
+
+    @property
+    def chosen_s(self) -> list[float]:
+        """The best choice's latency on each sampled shape."""
+        table = np.reshape(self.samples_s or self.latencies_s, (len(self.configs), -1))
+        return table[dispatch.few(table)].min(axis=0).tolist()
 
     def decides(self, trials: int) -> bool:
         """Whether it names the winner of that many trials."""
         return bool(self.configs) and self.trials == trials
+
+
+_RANKING_FIELDS = Ranking.__dataclass_fields__
 
 
 @dataclass
@@ -85,11 +103,11 @@ class Contents:
         if "strategy" in record:
             self.plug_ins = {name: str(record[name]) for name in ("strategy", "cost_model")}
         if kind == "trial":
-            trial = Trial(*_COLUMNS({"cost_s": None} | record))
+            trial = Trial(*_COLUMNS({"cost_s": None, "samples_s": None} | record))
             self._reach(trial.elapsed_s)
             self.trials.append(self._labelled(trial))
         elif kind == "ranking":
-            ranking = Ranking(**{name: record[name] for name in Ranking.__dataclass_fields__})
+            ranking = Ranking(**{k: v for k, v in record.items() if k in _RANKING_FIELDS})
             self.rankings.append(self._labelled(ranking))
         elif kind == "clock":
             self.phases = {name: float(seconds) for name, seconds in record["phases"].items()}

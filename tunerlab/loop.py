@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab import dispatch
 from tunerlab.budget import Clock
 from tunerlab.candidates import Candidates, Trials
 from tunerlab.devices.interface import Cancelled, Device
@@ -15,6 +16,7 @@ from tunerlab.devices.process import CancelledError
 from tunerlab.hardware import Hardware
 from tunerlab.journal import Journal, Ranking, versions
 from tunerlab.models.interface import CostModel
+from tunerlab.search import ftuner
 from tunerlab.search.state import Search, Strategy, choices
 from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Trial
@@ -104,14 +106,15 @@ class Loop:
         count = min(count, count if len(search.trials) else _FIRST_BATCH, most or count)
         with suppress(CancelledError), self.runner.turn(cancelled):
             with self.clock.phase("search"):
-                self.runner.prepare()
+                if not self.is_unmeasured:
+                    self.runner.prepare()
                 search.choices = self._choices
                 batch = search.fresh(self._hints)[:count] or search.ask(count)
                 predicted = search.predict(batch)
             if not len(batch):
                 return self._why_nothing() if search.choices is self._choices else None
             self._measure(batch, predicted, cancelled)
-            if isinstance(self.space.hardware, Hardware):
+            if isinstance(self.space.hardware, Hardware) and len(self.space.parts) == 1:
                 self._time_baseline(cancelled)
         self.journal.append("clock", phases=self.clock.phases)
         if (
@@ -176,6 +179,18 @@ class Loop:
                     **asdict(result),
                 )
 
+    def choices(self) -> list[dispatch.Choice]:
+        """What to run, the best first: the finalists, or with none the best predicted."""
+        ranking = self.ranking()
+        if ranking and ranking.configs:
+            return ranking.choices
+        return ftuner.forecast(self.space, self._choices) if self.is_unmeasured else []
+
+    @property
+    def is_unmeasured(self) -> bool:
+        """Whether the strategy is one that measures nothing."""
+        return getattr(self.search.strategy, "measure", None) == 0
+
     def ranking(self) -> Ranking | None:
         """The latest race on this device."""
         return next(reversed(self.journal.contents.rankings_on(self.device)), None)
@@ -195,6 +210,9 @@ class Loop:
         budget_s, ranking = budget_s or 10, self.ranking()
         slow_s = 2 * self.search.trials.fastest(2).latency_s.sum()
         slow_s += 2 * (ranking.baseline_s or 0) if ranking and self.space.offers & {"plan"} else 0
+        if len(self.space.parts) > 1:  # a race on each sampled shape, with five contestants
+            slow_s *= sum(p.operator.flops for p in self.space.parts) / self.space.operator.flops
+            slow_s += 0.02 * len(self.space.parts)
         return float(np.clip(budget_s / 20, 0.3, 2) + min(4 * slow_s, budget_s / 3))
 
     def decide(self, seconds: float) -> None:
@@ -206,6 +224,10 @@ class Loop:
         affordable = np.cumsum(6 * finalists.latency_s) < seconds
         contenders = affordable & (finalists.latency_s < 1.25 * finalists.latency_s[0])
         configs = list(finalists[: max(2, contenders.sum())])
+        own = [t for t in self.journal.contents.trials_on(self.device) if t.samples_s]
+        if own:  # a range of shapes: those that are fastest together
+            together = dispatch.few(np.array([t.samples_s for t in own]), gain=0)
+            configs = [own[i].config for i in together]
         if (ranking := self.ranking()) and ranking.configs and ranking.configs[0] not in configs:
             configs += [config for config in self.search.trials if config == ranking.configs[0]]
         with self.runner.turn(lambda: False):
@@ -223,5 +245,7 @@ class Loop:
             [race.latencies_s[i] for i in order],
             race.baseline_s,
             race.peak_gflops,
+            race.samples_s and [race.samples_s[i] for i in order],
+            race.baselines_s,
         )
         self.journal.append("ranking", **asdict(ranking))

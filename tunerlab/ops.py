@@ -1,16 +1,21 @@
-"""Operators to tune by shape alone. Pass their weights to `Session.compile`."""
+"""Operators to tune by shape alone. Pass their weights to `Session.compile`.
+
+A size that is `Dynamic` may be a `range` or a `torch.export.Dim`, and one tuning then covers it.
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
+from tunerlab.workloads import dims
 from tunerlab.workloads.operators import BatchMatmul, Conv2d, Dense
 
 Sizes = int | Sequence[int]
+Dynamic = Any
 
 
 def dense(
-    m: int,
+    m: Dynamic,
     n: int,
     k: int,
     *,
@@ -19,14 +24,14 @@ def dense(
     dtype: Any = "float32",
 ) -> Dense:
     """`activation(x @ weight.T + bias)`, with x of shape (m, k) and weight (n, k)."""
-    return Dense(*_whole(m=m, n=n, k=k), **_fused(bias, activation, dtype))
+    return Dense(dims.size("m", m), *_whole(n=n, k=k), **_fused(bias, activation, dtype))
 
 
 def batch_matmul(
-    batch: int,
-    m: int,
-    n: int,
-    k: int,
+    batch: Dynamic,
+    m: Dynamic,
+    n: Dynamic,
+    k: Dynamic,
     *,
     transpose_b: bool = False,
     bias: bool = False,
@@ -34,12 +39,12 @@ def batch_matmul(
     dtype: Any = "float32",
 ) -> BatchMatmul:
     """`a @ b`, with a of shape (batch, m, k) and b (batch, k, n), or (batch, n, k) transposed."""
-    batch, m, n, k = _whole(batch=batch, m=m, n=n, k=k)
+    batch, m, n, k = map(dims.size, ("batch", "m", "n", "k"), (batch, m, n, k))
     return BatchMatmul(batch, m, n, k, bool(transpose_b), **_fused(bias, activation, dtype))
 
 
 def conv2d(
-    input_shape: Sequence[int],
+    input_shape: Sequence[Dynamic],
     out_channels: int,
     kernel_size: Sizes,
     *,
@@ -57,8 +62,10 @@ def conv2d(
     """
     if not isinstance(input_shape, Sequence) or len(input_shape) != 4:
         raise ValueError(f"input_shape={input_shape!r}: expected (batch, channels, height, width)")
-    batch, channels, height, width = _several("input_shape", input_shape, 4)
-    out_channels, groups = _whole(out_channels=out_channels, groups=groups)
+    batch, channels, height, width = map(dims.size, ("batch", "channels", "h", "w"), input_shape)
+    channels, out_channels, groups = _whole(
+        channels=channels, out_channels=out_channels, groups=groups
+    )
     if channels % groups or out_channels % groups:
         raise ValueError(f"groups={groups} must divide both {channels} and {out_channels} channels")
     kernel, strides = _several("kernel_size", kernel_size, 2), _several("stride", stride, 2)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tunerlab import delivery, summary, trial
+from tunerlab import delivery, summary, sweep, trial
 from tunerlab.budget import Budget, Clock
 from tunerlab.candidates import Candidates, Trials
 from tunerlab.compiled import Compiled
@@ -24,7 +24,7 @@ from tunerlab.models.interface import CostModel
 from tunerlab.search import registry
 from tunerlab.search import state as search_state
 from tunerlab.spaces.space import Config, Space
-from tunerlab.workloads.operators import Function, Opaque
+from tunerlab.workloads.operators import Builtin, Function, Opaque
 from tunerlab.workloads.workload import Weights, Workload
 
 if TYPE_CHECKING:
@@ -247,6 +247,19 @@ class Session:
             fast.report += "; its weights are seeded noise, as compile() was given none"
         return fast
 
+    def sweep(self) -> pd.DataFrame:
+        """Time the kernels for a range of shapes beside PyTorch: a row for each of its lengths."""
+        import pandas as pd
+
+        operator = self.workload.operator
+        if not (isinstance(operator, Builtin) and operator.ranges):
+            raise ValueError(f"{operator.name} has one shape; tune it with dynamic_shapes=")
+        fast = self.compile(fallback=False)
+        with self._driver.alone(), self._driver.writing() as loop, loop.runner.turn(lambda: False):
+            rows = sweep.beside_pytorch(fast, self.workload, sweep.steps(operator), 0)
+            self._driver.note("sweep", trials=self._count(), rows=rows)
+        return pd.DataFrame(rows)
+
     def _deliver(self, copies: Weights, fallback: bool) -> Compiled:
         workload = self.workload
         if isinstance(workload.operator, Opaque):
@@ -256,10 +269,9 @@ class Session:
         with self._driver.alone(), self._driver.writing() as loop:
             if not loop.is_decided():
                 self._catch_up(loop)
-            ranking = loop.ranking()
-            if ranking and ranking.configs:
+            if choices := loop.choices():
                 with loop.runner.turn(lambda: False):
-                    return delivery.deliver(workload, copies, loop.space, ranking.configs, fallback)
+                    return delivery.deliver(workload, copies, loop.space, choices, fallback)
             why = loop.why_none_succeeded()
         if not fallback or isinstance(workload.operator, Function):
             raise RuntimeError(f"there is no kernel: {why}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from dataclasses import dataclass
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
 from tunerlab.workloads.operators import Function, Operator
@@ -32,6 +33,7 @@ class Summary:
     baseline_s: float | None
     peak_gflops: float | None
     recorded_s: float | None  # of a replay: what its trials took when they were recorded
+    shapes: int = 1  # that were sampled from a range
 
     @property
     def speedup(self) -> float | None:
@@ -52,6 +54,7 @@ class Summary:
             rate = f", {self.flops / self.latency_s / 1e9:.3g} GFLOP/s" if self.flops else ""
             how = "measured again in turns" if self.raced else "as first measured"
             how = "as recorded" if replayed else how
+            how += f"; a geometric mean over {self.shapes} shapes" * (self.shapes > 1)
             lines.append(f"Best: {self.latency_s * 1e3:.3g} ms{rate}, {how}.")
             if self.speedup and self.baseline_s:
                 theirs = f"{self.baseline} ({self.baseline_s * 1e3:.3g} ms)"
@@ -81,7 +84,8 @@ def of(session: Session) -> Summary:
     raced = bool(rankings and rankings[-1].decides(len(trials)))
     if raced:
         last = rankings[-1]
-        config, latency_s, baseline_s = last.configs[0], last.latencies_s[0], last.baseline_s
+        config, baseline_s = last.configs[0], last.baseline_s
+        latency_s = geometric_mean(last.chosen_s)
     return Summary(
         task=operator.name,
         device=contents.device,
@@ -97,4 +101,5 @@ def of(session: Session) -> Summary:
         baseline_s=baseline_s,
         peak_gflops=max((r.peak_gflops for r in rankings if r.peak_gflops), default=None),
         recorded_s=sum(t.cost_s or 0 for t in trials) if contents.is_replay else None,
+        shapes=len(getattr(operator, "samples", [()])),
     )

@@ -1,13 +1,20 @@
 """Time functions on a machine whose speed drifts."""
 
+import ctypes
+import os
 import statistics
+import threading
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
 _LONG_S = 0.05  # a call this long needs no warming up
 _SETTLE_S = 0.015  # PyTorch's and ONNX Runtime's threads spin for a while after their work
+_pinning = threading.RLock()
+_libc = cache(lambda: ctypes.CDLL(None))
 
 
 def once(function: Callable[[], object]) -> float:
@@ -16,14 +23,41 @@ def once(function: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+@contextmanager
+def _apart() -> Iterator[None]:
+    """Keep this thread on its core, and the libraries' threads off it.
+
+    In a virtual machine Linux often wakes a pool's thread on its caller's core and leaves it there.
+    A kernel then takes twice as long, and a PyTorch operator a whole time slice.
+    """
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    with _pinning, ExitStack() as pinned:
+        here, ours = {_libc().sched_getcpu()}, threading.get_native_id()
+        in_python = {thread.native_id for thread in threading.enumerate()} - {ours}
+        for thread in set(map(int, os.listdir("/proc/self/task"))) - in_python:
+            with suppress(OSError):  # it has ended, or has no other core
+                allowed = os.sched_getaffinity(thread)
+                pinned.callback(_allow, thread, allowed)
+                os.sched_setaffinity(thread, here if thread == ours else allowed - here)
+        yield
+
+
+def _allow(thread: int, cores: set[int]) -> None:
+    with suppress(OSError):
+        os.sched_setaffinity(thread, cores)
+
+
 def latency(function: Callable[[], object], seconds: float, first_s: float | None = None) -> float:
     """The median of the calls that fit in `seconds`, after one that warms the caches."""
     times = [once(function) if first_s is None else first_s]
     if times[0] > max(_LONG_S, seconds):
         return times[0]
-    end = time.perf_counter() + seconds
-    while len(times) < 2 or (time.perf_counter() < end and len(times) < 500):
-        times.append(once(function))
+    with _apart():
+        end = time.perf_counter() + seconds
+        while len(times) < 2 or (time.perf_counter() < end and len(times) < 500):
+            times.append(once(function))
     return statistics.median_low(times[1:])
 
 

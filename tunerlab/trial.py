@@ -23,6 +23,7 @@ class Measurement:
     error: str | None = None
     origin: Literal["measured", "replayed"] = "measured"
     cost_s: float | None = None
+    samples_s: list[float] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +39,7 @@ class Trial:
     round: int
     error: str | None
     cost_s: float | None = None  # what building and timing it took; in a replay, as recorded
+    samples_s: list[float] | None = None  # on each sampled shape of a range
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES or not isinstance(self.config, dict):
@@ -56,4 +58,6 @@ def table(trials: Iterable[Trial]) -> pd.DataFrame:
     numbers = dict.fromkeys(("latency_s", "predicted", "elapsed_s", "cost_s"), float)
     frame = pd.DataFrame(list(map(attrgetter(*COLUMNS), trials)), columns=list(COLUMNS))
     frame = frame.astype(numbers | {"round": int})
+    if frame["samples_s"].isna().all():
+        del frame["samples_s"]
     return frame.assign(config=frame["config"].map(dict))

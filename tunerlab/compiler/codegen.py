@@ -6,6 +6,7 @@ import tvm
 import tvm_ffi
 from tvm import s_tir, tirx
 
+from tunerlab.compiler import masks
 from tunerlab.compiler.indexing import integer
 from tunerlab.hardware import Hardware
 
@@ -30,8 +31,9 @@ def _unzip(load: Any) -> Any:
     return tirx.Shuffle(halves, [2 * lane + (2 * lane >= lanes) for lane in range(lanes)])
 
 
-def _unzip_loads(function: Any, *_: Any) -> Any:
-    return function.with_body(tvm_ffi.structural_map(function.body, (tvm.ir.TensorLoad, _unzip)))
+def _vector_accesses(function: Any, *_: Any) -> Any:
+    body = masks.applied(function.body) if function.attrs.get(masks.FLAG) else function.body
+    return function.with_body(tvm_ffi.structural_map(body, (tvm.ir.TensorLoad, _unzip)))
 
 
 def _planned_pipeline() -> tuple[Any, Any, Any]:
@@ -40,7 +42,7 @@ def _planned_pipeline() -> tuple[Any, Any, Any]:
         s_tir.transform.ConvertBlocksToOpaque(),
         s_tir.transform.LowerOpaqueBlock(),
         tirx.transform.VectorizeLoop(True),
-        tirx.transform.prim_func_pass(_unzip_loads, opt_level=0),
+        tirx.transform.prim_func_pass(_vector_accesses, opt_level=0),
         tirx.transform.UnrollLoop(),
         tirx.transform.AnnotateEntryFunc(),
         tirx.transform.MakePackedAPI(),

@@ -5,19 +5,23 @@ displacements, so that a whole register tile is read through a single pointer.
 """
 
 import operator
-from collections import Counter
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tvm import s_tir, tirx
 
+from tunerlab.sizes import ARITHMETIC, UNBOUNDED, Expr, Index, Op, Range, Size, Symbolic, bounds
 from tunerlab.spaces import plan as p
 
 INDEX = "int64"
 _REDUCE = 2
 # Indices are never negative, so the cheaper division serves.
-_OPAQUE: dict[str, Callable[..., Any]] = {"//": tirx.truncdiv, "%": tirx.truncmod, "min": tirx.min}
+_OPAQUE: dict[str, Callable[..., Any]] = {
+    "//": tirx.truncdiv, "%": tirx.truncmod, "min": tirx.min, "max": tirx.max,
+}  # fmt: skip
 _LAST = {"unroll": 2, "vector": 3}
+Terms = dict[Expr | None, Size]
 
 
 def integer(value: Any) -> Any:
@@ -27,8 +31,9 @@ def integer(value: Any) -> Any:
 class Scope:
     """The loop variables of one block. Those of outer loops are bound when first used."""
 
-    def __init__(self, outer: "Scope | None" = None) -> None:
+    def __init__(self, outer: "Scope | None", sizes: Mapping[Range, Any] | None = None) -> None:
         self.outer = outer
+        self.sizes: Mapping[Range, Any] = outer.sizes if outer else sizes or {}
         self.values: dict[p.Loop, Any] = {}
         self._bound: list[tuple[p.Loop, Any, Any]] = []
 
@@ -47,7 +52,7 @@ class Scope:
         """`body` as a block whose axes are the outer loops that it has used."""
         axes = [
             tirx.IterVar(
-                (integer(0), integer(loop.extent)),
+                (integer(0), integer(min(bounds(loop.extent)[1], UNBOUNDED))),
                 var,
                 _REDUCE * (loop.reduce and init is not None),
             )
@@ -58,43 +63,51 @@ class Scope:
 
     def offset(self, access: p.Access) -> Any:
         """The place of an element in its flattened buffer."""
-        flat: p.Index = 0
+        flat: Index = 0
         for index, extent in zip(access.index, access.buffer.shape, strict=True):
             flat = flat * extent + index
         return integer(self.index(flat))
 
-    def index(self, index: p.Index) -> Any:
+    def index(self, index: Index) -> Any:
         """An expression, or an `int` where the value is known."""
-        terms: Counter[p.Expr | None] = Counter()
+        terms: Terms = defaultdict(int)
         _expand(index, 1, terms)
-        constant, total = terms.pop(None, 0), None
+        constant, total = 0, None
         for atom in sorted(terms, key=_position):
-            if isinstance(value := self._atom(atom) if terms[atom] else 0, int):
-                constant += value * terms[atom]
+            factor = self._size(terms[atom])
+            is_zero = isinstance(factor, int) and factor == 0
+            value = 1 if atom is None or is_zero else self._atom(atom)
+            if isinstance(value, int) and (isinstance(factor, int) or value == 0):
+                constant += value and value * factor
             else:
-                total = value * terms[atom] if total is None else total + value * terms[atom]
+                total = value * factor if total is None else total + value * factor
         return constant if total is None else total + constant
+
+    def _size(self, size: Size) -> Any:
+        return self._atom(size) if isinstance(size, Expr) else operator.index(size)
 
     def _atom(self, atom: Any) -> Any:
         if isinstance(atom, p.Loop):
             return self[atom]
+        if isinstance(atom, Range):
+            return self.sizes[atom]
         a, b = map(self.index, atom.args)
         if isinstance(a, int) and isinstance(b, int):
-            return int(p.ARITHMETIC[atom.name](a, b))
-        return _OPAQUE[atom.name](integer(a), integer(b))
+            return int(ARITHMETIC[atom.name](a, b))
+        return _OPAQUE.get(atom.name, ARITHMETIC[atom.name])(integer(a), integer(b))
 
 
-def _expand(index: p.Index, factor: int, terms: Counter[p.Expr | None]) -> None:
+def _expand(index: Index, factor: Size, terms: Terms) -> None:
     """Add `factor * index` to a sum of multiples of loops, opaque operations and 1 (None)."""
-    if not isinstance(index, p.Expr):
+    if not isinstance(index, Expr):
         terms[None] += factor * operator.index(index)
-    elif not isinstance(index, p.Op) or index.name in _OPAQUE:
+    elif not isinstance(index, Op) or index.name in _OPAQUE or isinstance(index, Symbolic):
         terms[index] += factor
     elif index.name == "*":
-        _expand(index.args[0], factor * operator.index(index.args[1]), terms)
+        _expand(index.args[0], factor * index.args[1], terms)
     else:
         _expand(index.args[0], factor, terms)
-        _expand(index.args[1], factor if index.name == "+" else -factor, terms)
+        _expand(index.args[1], factor if index.name == "+" else 0 - factor, terms)
 
 
 def _position(atom: Any) -> int:

@@ -1,7 +1,7 @@
 """From a plan to a TVM schedule.
 
 The plan's statements become TensorIR blocks under plain serial loops. A `Schedule` then splits
-off each reduction's start, fuses and deals out the parallel loops, unrolls and vectorises.
+off each reduction's start, reorders, parallelises, unrolls and vectorises.
 """
 
 import itertools
@@ -14,18 +14,23 @@ import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
+from tunerlab.compiler import masks
 from tunerlab.compiler.activations import activation
 from tunerlab.compiler.indexing import INDEX, Scope, integer
+from tunerlab.sizes import ARITHMETIC, Expr, Index, Op, Range, bounds, may_exceed
 from tunerlab.spaces import plan as p
 
 _STACK_BYTES = 16 << 10
 
 
 def schedule(
-    stages: tuple[p.Nest, ...], arguments: Sequence[p.Buffer], dtype: str
+    stages: tuple[p.Nest, ...],
+    arguments: Sequence[p.Buffer],
+    ranges: Sequence[Range],
+    dtype: str,
 ) -> s_tir.Schedule:
-    """A function of `arguments` that runs `stages`. It allocates their other buffers itself."""
-    writer = _Writer(dtype)
+    """A function of `arguments` and a size for each range. It allocates other buffers itself."""
+    writer = _Writer(dtype, ranges)
     # The checks would refuse tiles that overlap; every result is checked by running it instead.
     sch = s_tir.Schedule(writer.function(stages, arguments), enable_check=False)
     for name, loops in writer.blocks:
@@ -37,15 +42,14 @@ def _annotate(sch: s_tir.Schedule, name: str, loops: list[p.Loop]) -> None:
     """Apply the kinds of `loops`, the innermost ones around block `name`."""
     block = sch.get_sblock(name)
     handles = list(sch.get_loops(block))[-len(loops) :]
-    if loops[0].kind == "parallel":
-        threads = min(int(loops[0].threads), prod(int(loop.extent) for loop in loops))
-        if threads > 1:
-            sch.parallel(sch.split(sch.fuse(*handles), [threads, None])[0])
-        return
     tile = [
         (x, h) for x, h in zip(loops, handles, strict=True) if x.kind == "unroll" and not x.reduce
     ]
-    if name.startswith("sum") and len(tile) == 2 and tile[0][0].extent < tile[1][0].extent:
+    if (
+        name.startswith("sum")
+        and len(tile) == 2
+        and may_exceed(tile[1][0].extent, tile[0][0].extent)
+    ):
         # The inner loop's operands stay in registers, so that should be the shorter side.
         sch.reorder(tile[1][1], tile[0][1])
     for loop, handle in zip(loops, handles, strict=True):
@@ -53,33 +57,40 @@ def _annotate(sch: s_tir.Schedule, name: str, loops: list[p.Loop]) -> None:
             sch.unroll(handle)
         elif loop.kind == "vector":
             sch.vectorize(handle)
+        elif loop.kind == "parallel":
+            sch.parallel(handle)
     reducing = [handle for loop, handle in zip(loops, handles, strict=True) if loop.reduce]
     if reducing and name.startswith("sum"):
         sch.decompose_reduction(block, reducing[0])
 
 
 class _Writer:
-    def __init__(self, dtype: str) -> None:
+    def __init__(self, dtype: str, ranges: Sequence[Range]) -> None:
         self.dtype = dtype
         self.blocks: list[tuple[str, list[p.Loop]]] = []
+        self._root = Scope(None, {own: tirx.Var("size", INDEX) for own in ranges})
         self._numbers = itertools.count()
         self._buffers: dict[p.Buffer, Any] = {}
         self._lengths: dict[p.Loop, int] = {}  # of patched loops, in the copy being written
+        self._mask: Any = None  # the lanes that the statement being written may touch
 
     def function(self, stages: tuple[p.Nest, ...], arguments: Sequence[p.Buffer]) -> Any:
+        # An argument's length is never looked at, so one that varies is declared as 1.
+        given = [self._buffer(buffer, static=True) for buffer in arguments]
         body = _sequence([self._stage(stage) for stage in stages])
         shared = [self._buffer(b) for b in p.buffers(stages, "shared") if b not in arguments]
-        root = Scope().block("root", body, owned=shared)
-        attrs = tvm.ir.make_node(
-            "ir.DictAttrs", **{"global_symbol": "main", "tirx.noalias": True, "s_tir": True}
-        )
-        return tirx.PrimFunc(list(map(self._buffer, arguments)), root, attrs=attrs)
+        root = self._root.block("root", body, owned=shared)
+        flags = {"tirx.noalias": True, "s_tir": True, masks.FLAG: bool(self._root.sizes)}
+        attrs = tvm.ir.make_node("ir.DictAttrs", global_symbol="main", **flags)
+        return tirx.PrimFunc([*given, *self._root.sizes.values()], root, attrs=attrs)
 
-    def _buffer(self, buffer: p.Buffer) -> Any:
+    def _buffer(self, buffer: p.Buffer, static: bool = False) -> Any:
         if buffer not in self._buffers:
-            item = np.dtype(self.dtype).itemsize
+            length, item = prod(buffer.shape), np.dtype(self.dtype).itemsize
+            if self._is_small(buffer):
+                length = bounds(length)[1]
             self._buffers[buffer] = tirx.decl_buffer(
-                (integer(prod(buffer.shape)),),
+                (integer(1 if static and isinstance(length, Expr) else self._root.index(length)),),
                 self.dtype,
                 buffer.name,
                 # Users' tensors may start anywhere.
@@ -88,10 +99,12 @@ class _Writer:
             )
         return self._buffers[buffer]
 
+    def _is_small(self, buffer: p.Buffer) -> bool:
+        return bool(bounds(prod(buffer.shape))[1] * np.dtype(self.dtype).itemsize <= _STACK_BYTES)
+
     def _allocate(self, buffer: p.Buffer) -> Any:
         """Small buffers go on the stack, where LLVM can turn them into registers."""
-        is_small = prod(buffer.shape) * np.dtype(self.dtype).itemsize <= _STACK_BYTES
-        annotations = {"disable_lower_builtin": tirx.const(True)} if is_small else {}
+        annotations = {"disable_lower_builtin": tirx.const(True)} if self._is_small(buffer) else {}
         return tirx.AllocBuffer(self._buffer(buffer), annotations=annotations)
 
     def _named(self, name: str, loops: list[p.Loop]) -> str:
@@ -101,16 +114,30 @@ class _Writer:
         return name
 
     def _stage(self, stage: p.Nest) -> Any:
+        """Each thread takes an even run of the tasks, which the parallel loops count together."""
         parallel = tuple(loop for loop in stage.loops if loop.kind == "parallel")
         rest = p.Nest(stage.name, stage.loops[len(parallel) :], stage.body)
         owned = [b for b in p.buffers((stage,), "thread", "register") if prod(b.shape)]
+        tasks = prod(loop.extent for loop in parallel)
+        thread = p.Loop("thread", min(parallel[0].threads, bounds(tasks)[1]), "parallel")
+        first, own = p.share("task", thread, tasks)
 
-        def task(outer: Scope, loops: list[p.Loop]) -> Any:
+        def task(scope: Scope, _: list[p.Loop]) -> Any:
+            number, binds = first + own, []
+            moving = [loop for loop in parallel if may_exceed(loop.extent, 1)]
+            scope.values |= dict.fromkeys(parallel, 0)
+            for loop in reversed(moving):
+                digit = number if loop is moving[0] else number % loop.extent
+                scope.values[loop], number = tirx.Var(loop.name, INDEX), number // loop.extent
+                binds.append(tirx.Bind(scope.values[loop], integer(scope.index(digit))))
+            return _sequence([*binds, self._nest(rest, scope)])
+
+        def run(outer: Scope, loops: list[p.Loop]) -> Any:
             scope = Scope(outer)
-            body = _sequence([*map(self._allocate, owned), self._nest(rest, scope)])
+            body = _sequence([*map(self._allocate, owned), self._loops((own,), scope, task)])
             return scope.block(self._named(stage.name, loops), body)
 
-        return self._loops(parallel, Scope(), task)
+        return self._loops((thread,), Scope(self._root), run)
 
     def _loops(
         self, loops: tuple[p.Loop, ...], scope: Scope, body: Callable[[Scope, list[p.Loop]], Any]
@@ -118,10 +145,12 @@ class _Writer:
         """Serial loops around `body`, which is told the loops that were not trivial."""
         kept = []
         for loop in loops:
-            extent = self._lengths.get(loop, int(loop.extent))
+            if loop.kind in ("unroll", "vector"):
+                extent = self._lengths.get(loop, int(bounds(loop.extent)[1]))
+            else:
+                extent = scope.index(loop.extent)
             if loop.limit is not None and loop not in self._lengths:
-                limit = scope.index(loop.limit)
-                extent = min(limit, extent) if isinstance(limit, int) else tirx.min(limit, extent)
+                extent = scope.index(p.at_most(loop.limit, loop.extent))
             trivial = isinstance(extent, int) and extent == 1
             scope.values[loop] = 0 if trivial else tirx.Var(loop.name, INDEX)
             if not trivial:
@@ -143,32 +172,39 @@ class _Writer:
                     parts.append(self._nest(node, scope))
             return _sequence(parts)
 
-        def patches(scope: Scope, loops: list[p.Loop]) -> Any:
-            assert nest.patched is not None
-            loop, copies = nest.patched, []
-            for shorter in (0, 1):
-                self._lengths[loop] = int(loop.extent) - shorter
-                copies.append(body(scope, loops))
-            return tirx.IfThenElse(integer(scope.index(loop.limit)) >= int(loop.extent), *copies)
+        def patches(scope: Scope, loops: list[p.Loop], depth: int = 0) -> Any:
+            if depth == len(nest.patched):
+                return body(scope, loops)
+            loop, choice = nest.patched[depth], None
+            for length in range(int(loop.shortest), int(loop.extent) + 1):
+                self._lengths[loop] = length
+                copy, fits = patches(scope, loops, depth + 1), integer(scope.index(loop.limit))
+                choice = copy if choice is None else tirx.IfThenElse(fits >= length, copy, choice)
+            return choice
 
-        return self._loops(nest.loops, outer, patches if nest.patched else body)
+        return self._loops(nest.loops, outer, patches)
 
     def _statement(
         self, node: p.Store | p.Combine, name: str, outer: Scope, loops: list[p.Loop]
     ) -> Any:
-        scope = Scope(outer)
+        scope, self._mask = Scope(outer), None
         if isinstance(node, p.Combine):
             return scope.block(self._named(name, loops), self._combine(node, scope))
-        value = self._value(node.value, scope)
-        if node.start is None:
-            return scope.block(self._named(name, loops), self._store(node.target, value, scope))
-        start = self._value(node.start, scope)
-        if not any(loop.reduce for loop in loops):
-            body = self._store(node.target, start + value, scope)
-            return scope.block(self._named(name, loops), body)
-        update = self._store(node.target, self._value(node.target, scope) + value, scope)
-        init = self._store(node.target, start, scope)
-        return scope.block(self._named(f"sum_{name}", loops), update, init)
+        varying = {
+            loop.kind: integer(scope[loop]) < scope.index(loop.extent)
+            for loop in loops
+            if isinstance(loop.extent, Expr) and loop.kind in ("unroll", "vector")
+        }
+        self._mask, value, init = varying.get("vector"), node.value, None
+        if node.start is not None and any(loop.reduce for loop in loops):
+            value, name = node.target + value, f"sum_{name}"
+            init = self._store(node.target, self._value(node.start, scope), scope)
+        elif node.start is not None:
+            value = Op("+", (node.start, value))
+        body = self._store(node.target, self._value(value, scope), scope)
+        if "unroll" in varying:
+            body = tirx.IfThenElse(varying["unroll"], body, None)
+        return scope.block(self._named(name, loops), body, init)
 
     def _combine(self, node: p.Combine, scope: Scope) -> Any:
         matrix, values, stores = node.matrix(), [], []
@@ -216,22 +252,28 @@ class _Writer:
                 for i in range(size)
             ]
         statements += [tirx.BufferStore(buffer, *pair) for pair in zip(rows, places, strict=True)]
-        return Scope().block("flip", _sequence(statements))
+        return Scope(None).block("flip", _sequence(statements))
 
     def _store(self, target: p.Access, value: Any, scope: Scope) -> Any:
+        value = self._masked(target, value, masks.stored)
         return tirx.BufferStore(self._buffer(target.buffer), value, [scope.offset(target)])
 
-    def _value(self, value: p.Index, scope: Scope) -> Any:
+    def _masked(self, access: p.Access, value: Any, mark: Callable[..., Any]) -> Any:
+        is_free = self._mask is None or access.buffer.scope == "register"
+        return value if is_free else mark(self._mask, value, self.dtype)
+
+    def _value(self, value: Index, scope: Scope) -> Any:
         if isinstance(value, p.Access):
-            return tirx.BufferLoad(self._buffer(value.buffer), [scope.offset(value)])
-        if not isinstance(value, p.Op):
+            load = tirx.BufferLoad(self._buffer(value.buffer), [scope.offset(value)])
+            return self._masked(value, load, masks.loaded)
+        if not isinstance(value, Op):
             return tirx.const(value, self.dtype)
         if value.name == "if":
             then, otherwise = (self._value(arg, scope) for arg in value.args[1:])
-            return tirx.Select(scope.index(value.args[0]) > 0, then, otherwise)
+            return tirx.Select(integer(scope.index(value.args[0])) > 0, then, otherwise)
         args = [self._value(arg, scope) for arg in value.args]
-        if value.name in p.ARITHMETIC:
-            return p.ARITHMETIC[value.name](*args)
+        if value.name in ARITHMETIC:
+            return ARITHMETIC[value.name](*args)
         return activation(value.name, args[0], self.dtype)
 
 

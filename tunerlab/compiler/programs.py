@@ -13,6 +13,7 @@ from tunerlab.arrays import aligned
 from tunerlab.compiler import codegen, lowering
 from tunerlab.compiler.runtime import Kernel, share
 from tunerlab.hardware import Hardware
+from tunerlab.sizes import Sizes, shape_at
 from tunerlab.spaces.peak import peak_plan
 from tunerlab.spaces.plan import Buffer, Plan, buffers
 from tunerlab.spaces.space import Config, Space
@@ -22,7 +23,8 @@ _CACHED_STAGES = 64
 
 
 def _scheduled(plan: Plan, dtype: str) -> Any:
-    return lowering.schedule(plan.stages, (*plan.inputs, plan.output, *plan.constants()), dtype)
+    arguments = (*plan.inputs, plan.output, *plan.constants())
+    return lowering.schedule(plan.stages, arguments, plan.ranges, dtype)
 
 
 def _whole(plan: Plan, dtype: str, hardware: Hardware) -> Any:
@@ -70,34 +72,43 @@ class StagedBuilder:
         self._stages: dict[int, Kernel] = {}
         self._scratch: dict[str, np.ndarray] = {}
 
-    def build(self, plan: Plan, arguments: Sequence[Any]) -> Callable[[], None]:
-        """A call of `plan` on its inputs, output and constants."""
-        values = dict(zip((*plan.inputs, plan.output, *plan.constants()), arguments, strict=True))
-        values |= {buffer: self._room(buffer) for buffer in buffers(plan.stages, "shared")}
-        calls = []
+    def build(self, plan: Plan) -> Callable[[Sequence[Any], Sizes], Callable[[], None]]:
+        """From a plan's inputs, output and constants, and the sizes of its ranges, to a call."""
+        stages = []
         for stage in plan.stages:
             used = buffers((stage,), "input", "output", "constant", "shared")
-            sch = lowering.schedule((stage,), used, self._dtype)
+            sch = lowering.schedule((stage,), used, plan.ranges, self._dtype)
             key = tvm_ffi.structural_hash(sch.mod)
-            kernel = self._stages.pop(key, None) or Kernel(
+            known = self._stages.pop(key, None)
+            self._stages[key] = known or Kernel(
                 codegen.build_planned(sch, self._hardware), self._hardware.threads
             )
-            self._stages[key] = kernel
-            calls.append(partial(kernel, *map(values.get, used)))
+            stages.append((self._stages[key], used))
         while len(self._stages) > _CACHED_STAGES:
             del self._stages[next(iter(self._stages))]
+        given, shared = (
+            (*plan.inputs, plan.output, *plan.constants()),
+            buffers(plan.stages, "shared"),
+        )
 
-        def call() -> None:
-            for stage in calls:
-                stage()
+        def bind(arguments: Sequence[Any], sizes: Sizes) -> Callable[[], None]:
+            values = dict(zip(given, arguments, strict=True))
+            values |= {buffer: self._room(buffer, sizes) for buffer in shared}
+            calls = [partial(k, *map(values.get, used), *sizes.values()) for k, used in stages]
 
-        return call
+            def call() -> None:
+                for stage in calls:
+                    stage()
 
-    def _room(self, buffer: Buffer) -> Any:
-        size = int(prod(buffer.shape))
+            return call
+
+        return bind
+
+    def _room(self, buffer: Buffer, sizes: Sizes) -> Any:
+        size = prod(shape_at(buffer.shape, sizes))
         if len(self._scratch.get(buffer.name, ())) < size:
             self._scratch[buffer.name] = aligned(np.full(size, np.nan, self._dtype))
-        return share(self._scratch[buffer.name][:size].reshape(buffer.shape))
+        return share(self._scratch[buffer.name][:size])
 
     def spoil(self) -> None:
         """Fill the buffers between stages with NaN, so that no kernel passes on leftovers."""

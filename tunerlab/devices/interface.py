@@ -22,6 +22,9 @@ class Race:
     latencies_s: list[float]
     baseline_s: float | None = None  # PyTorch's, or the unscheduled function's
     peak_gflops: float | None = None
+    # For a range of shapes, those are geometric means, and these are the latencies on each sample.
+    samples_s: list[list[float]] | None = None
+    baselines_s: list[float] | None = None
 
 
 class Runner(Protocol):

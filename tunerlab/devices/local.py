@@ -4,26 +4,24 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import psutil
+import numpy as np
 
 from tunerlab import timing
 from tunerlab.budget import Clock
 from tunerlab.devices import quiet, turns
+from tunerlab.devices.crew import Crew
 from tunerlab.devices.interface import Cancelled, Race
 from tunerlab.devices.process import CancelledError, Worker, WorkerError, WorkerTimeoutError
-from tunerlab.hardware import usable_cores
 from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Measurement, Status
 from tunerlab.workloads import cases
 from tunerlab.workloads.operators import Builtin, Function
 
-_MAX_WORKERS = 8
 _BUILDING_S = 1.0  # then what has been built is timed, so that results keep coming
 _TURN_S = 0.004  # for one contestant in one round of a race
 _SLOW, _RETRIES, _CALM_S = 1.25, 2, 0.03
@@ -39,11 +37,10 @@ class LocalRunner:
     run_timeout_s = 2.0  # at least; it grows with the best latency
 
     def __init__(self, space: Space, clock: Clock) -> None:
-        self._space, self._clock = space, clock
-        self._size = min(usable_cores(), _MAX_WORKERS)
-        self.batch = max(8, 2 * self._size)
-        self.memory_bytes = psutil.virtual_memory().total // 2
-        self._workers: list[Worker] = []
+        self._space, self._clock, self._task = space, clock, space.operator.name
+        self.crew = Crew.of(clock)
+        self.batch = max(8, 2 * self.crew.size)
+        self._bests_s = np.full(len(space.parts), math.inf)  # on each sampled shape
         self._keep: set[Hashable] = set()
         self._build_s: dict[Hashable, float] = {}
         self._unscheduled_s: float | None = None
@@ -56,7 +53,7 @@ class LocalRunner:
             yield
 
     def prepare(self) -> None:
-        self._spawn()
+        self.crew.spawn()
 
     def measure(
         self,
@@ -65,25 +62,25 @@ class LocalRunner:
         cancelled: Cancelled,
     ) -> Iterator[Measurement]:
         self._keep = {_PEAK, *map(_key, configs), *(_key(config) for config, _ in leaders)}
-        best_s = leaders[0][1] if leaders else math.inf
+        if is_one_shape := len(self._bests_s) == 1:
+            self._bests_s[0] = leaders[0][1] if leaders else math.inf
         failed: dict[Hashable, Measurement] = {}
         for i, config in enumerate(configs):
             key = _key(config)
             # A crash takes its worker's other kernels with it, so those may be built twice.
             while key not in failed and not self._holder(key):
-                self._spawn()
+                self.crew.spawn()
                 failed |= self._build(configs[i:], failed, cancelled, _BUILDING_S)
             if cancelled():
                 raise CancelledError
             began = time.monotonic()
-            result = failed.get(key) or self._time(key, best_s, cancelled)
-            for _ in range(_RETRIES):
+            result = failed.get(key) or self._time(key, cancelled)
+            for _ in range(_RETRIES * is_one_shape):
                 if not (leaders and self._was_disturbed(result, *leaders[0], cancelled)):
                     break
                 time.sleep(_CALM_S)
-                result = self._time(key, best_s, cancelled)
-            best_s = min(best_s, result.latency_s or math.inf)
-            cost_s = self._build_s.pop(key, 0) / self._size + time.monotonic() - began
+                result = self._time(key, cancelled)
+            cost_s = self._build_s.pop(key, 0) / self.crew.size + time.monotonic() - began
             yield replace(result, cost_s=round(cost_s, 4))
 
     def _was_disturbed(
@@ -104,89 +101,86 @@ class LocalRunner:
     def race(self, configs: Sequence[Config], seconds: float, cancelled: Cancelled) -> Race:
         keys = list(map(_key, configs))
         self._keep |= {_PEAK, *keys}
-        if not any(worker.alive for worker in self._workers):
-            self._spawn()
+        if not any(worker.alive for worker in self.crew.workers):
+            self.crew.spawn()
         self._build(configs, {}, cancelled, math.inf)
-        if not self._holder(_PEAK) and self._workers[0].alive:
+        if not self._holder(_PEAK) and (first := self.crew.workers[0]).alive:
             with suppress(WorkerError):
-                self._peak_flops = self._call(self._workers[0], cancelled, "build_peak", _PEAK)
-                self._workers[0].held.add(_PEAK)
+                self._peak_flops = self._call(first, cancelled, "build_peak", _PEAK)
+                first.held[self._task].add(_PEAK)
         failed = set()
 
-        def timer(key: Hashable) -> float:
+        def timer(key: Hashable, sample: int) -> float:
             if worker := self._holder(key):
                 with suppress(WorkerError):
-                    return float(self._call(worker, cancelled, "time", key, _TURN_S))
+                    return float(self._call(worker, cancelled, "time", key, _TURN_S, sample))
             failed.add(key)
             return 1.0
 
-        timers: dict[Hashable, Callable[[], float]] = {k: partial(timer, k) for k in (*keys, _PEAK)}
-        if self._reference:
-            timers[None] = partial(timing.settled, self._reference, 3 * _TURN_S)  # slower to warm
-        timers = {key: partial(quiet.undisturbed, own) for key, own in timers.items()}
-        times = timing.race(timers, seconds) | dict.fromkeys(failed, math.inf)
-        peak = self._peak_flops / times[_PEAK] / 1e9
-        return Race(
-            [times[key] for key in keys], times.get(None, self._unscheduled_s), peak or None
-        )
+        def heat(sample: int) -> dict[Hashable, float]:
+            timers: dict[Hashable, Any] = {key: partial(timer, key, sample) for key in keys}
+            timers |= {} if sample else {_PEAK: partial(timer, _PEAK, 0)}
+            if self._references:  # PyTorch is slower to warm
+                timers[None] = partial(timing.settled, self._references[sample], 3 * _TURN_S)
+            timers = {key: partial(quiet.undisturbed, own) for key, own in timers.items()}
+            return timing.race(timers, seconds / len(self._space.parts))
+
+        heats = list(map(heat, range(len(self._space.parts))))
+        table = [[math.inf if key in failed else own[key] for own in heats] for key in keys]
+        baselines_s = [own[None] for own in heats if None in own]
+        peak = 0 if _PEAK in failed else self._peak_flops / heats[0][_PEAK] / 1e9
+        baseline_s = _mean(baselines_s) if baselines_s else self._unscheduled_s
+        by_sample = (table, baselines_s) if len(heats) > 1 else ()
+        return Race(list(map(_mean, table)), baseline_s, peak or None, *by_sample)
 
     def close(self) -> None:
-        while self._workers:
-            self._workers.pop().close()
-        for cached in ("_case", "_reference"):
+        self.crew.close()
+        for cached in ("_cases", "_references"):
             vars(self).pop(cached, None)
 
     @cached_property
-    def _case(self) -> cases.Case:
+    def _cases(self) -> list[cases.Case]:
         operator = self._space.operator
         if isinstance(operator, Builtin):
-            return cases.builtin_case(operator, cases.random_weights(operator))
+            return cases.for_each_sample(operator)
         assert isinstance(operator, Function)
-        return cases.function_case(operator)
+        return [cases.function_case(operator)]
 
     @cached_property
-    def _reference(self) -> Callable[[], Any] | None:
+    def _references(self) -> list[Callable[[], Any]]:
         operator = self._space.operator
         if not isinstance(operator, Builtin):
-            return None
+            return []
         import torch
 
-        weights = {name: torch.tensor(weight) for name, weight in self._case.weights.items()}
-        return partial(operator.reference, *map(torch.tensor, self._case.inputs), **weights)
-
-    def _spawn(self) -> None:
-        self._bury()
-        self._workers += [Worker(self.memory_bytes) for _ in range(self._size - len(self._workers))]
-
-    def _bury(self) -> None:
-        for worker in [worker for worker in self._workers if not worker.alive]:
-            worker.close()
-            self._workers.remove(worker)
+        weights = {name: torch.tensor(weight) for name, weight in self._cases[0].weights.items()}
+        return [
+            partial(operator.reference, *map(torch.tensor, case.inputs), **weights)
+            for case in self._cases
+        ]
 
     def _holder(self, key: Hashable) -> Worker | None:
-        return next((w for w in self._workers if key in w.held and w.alive), None)
+        holders = (w for w in self.crew.workers if key in w.held.get(self._task, ()) and w.alive)
+        return next(holders, None)
 
-    def _call(self, worker: Worker, cancelled: Cancelled, *request: Any) -> Any:
-        return worker.call(*request, timeout_s=self.build_timeout_s, cancelled=cancelled)
-
-    def _each_worker(self, work: Callable[[Worker], None]) -> None:
-        with ThreadPoolExecutor(self._size, "tunerlab-build") as threads:
-            list(threads.map(work, self._workers))
+    def _call(
+        self, worker: Worker, cancelled: Cancelled, *request: Any, timeout_s: float | None = None
+    ) -> Any:
+        timeout_s = timeout_s or self.build_timeout_s
+        return worker.call(self._task, *request, timeout_s=timeout_s, cancelled=cancelled)
 
     def _load(self, cancelled: Cancelled) -> None:
-        case = self._case
+        request = ("load", self._space, self._cases)
 
         def load(worker: Worker) -> None:
-            if not worker.loaded:
+            if self._task not in worker.held:
                 try:
-                    self._unscheduled_s = worker.call(
-                        "load", self._space, case, timeout_s=600, cancelled=cancelled
-                    )
+                    self._unscheduled_s = self._call(worker, cancelled, *request, timeout_s=600)
                 except WorkerError as error:
                     raise RuntimeError(f"a worker could not take on the task: {error}") from None
-                worker.loaded = True
+                worker.held[self._task] = set()
 
-        self._each_worker(load)
+        self.crew.each(load)
 
     def _build(
         self,
@@ -196,7 +190,7 @@ class LocalRunner:
         seconds: float,
     ) -> dict[Hashable, Measurement]:
         """Build those that no worker holds, starting none after `seconds`. Return the failures."""
-        self._bury()
+        self.crew.bury()
         with self._clock.phase("start"):
             self._load(cancelled)
         todo = deque(c for c in configs if _key(c) not in skip and not self._holder(_key(c)))
@@ -210,37 +204,42 @@ class LocalRunner:
                     config = todo.popleft()
                 except IndexError:
                     return
-                worker.held &= self._keep
+                worker.held[self._task] &= self._keep
                 began = time.monotonic()
                 try:
                     self._call(worker, cancelled, "build", _key(config), config, keep)
-                    worker.held.add(_key(config))
+                    worker.held[self._task].add(_key(config))
                 except WorkerError as error:
                     failed[_key(config)] = _failure("build_error", error)
                 self._build_s[_key(config)] = time.monotonic() - began
 
         with self._clock.phase("build"):
-            self._each_worker(build)
+            self.crew.each(build)
         return failed
 
-    def _time(self, key: Hashable, best_s: float, cancelled: Cancelled) -> Measurement:
+    def _time(self, key: Hashable, cancelled: Cancelled) -> Measurement:
         worker = self._holder(key)
         if worker is None:
             return Measurement("run_error", error="the worker died before the kernel could run")
         # Until something has been timed, allow for a kernel as slow as 0.2 GFLOP/s.
-        patience_s = min(
-            30 * best_s, self._space.operator.flops / 2e8 + 3 * (self._unscheduled_s or 0)
-        )
-        timeout_s = self.run_timeout_s + patience_s
+        flops = sum(part.operator.flops for part in self._space.parts)
+        patience_s = min(30 * self._bests_s.sum(), flops / 2e8 + 3 * (self._unscheduled_s or 0))
+        request = partial(self._call, worker, cancelled, "measure", key, self._bests_s)
         try:
             with self._clock.phase("measure"):
-                request = partial(worker.call, timeout_s=timeout_s, cancelled=cancelled)
-                latency_s, wrong = quiet.undisturbed(partial(request, "measure", key, best_s))
+                timed = partial(request, timeout_s=self.run_timeout_s + patience_s)
+                latencies_s, wrong = quiet.undisturbed(timed)
         except WorkerError as error:
             return _failure("run_error", error)
         if wrong:
             return Measurement("wrong_result", error=wrong)
-        return Measurement("ok", latency_s)
+        self._bests_s = np.minimum(self._bests_s, latencies_s)
+        samples_s = latencies_s if len(latencies_s) > 1 else None
+        return Measurement("ok", _mean(latencies_s), samples_s=samples_s)
+
+
+def _mean(latencies_s: list[float]) -> float:
+    return latencies_s[0] if len(latencies_s) == 1 else float(np.exp(np.log(latencies_s).mean()))
 
 
 def _failure(status: Status, error: WorkerError) -> Measurement:

@@ -29,11 +29,11 @@ class WorkerTimeoutError(WorkerError):
 
 
 class Worker:
-    """Starts at once, in the background. `held` are the keys of the kernels that it has."""
+    """Starts at once, in the background. `held` has the keys of its kernels, for each task
+    that it has loaded."""
 
     def __init__(self, memory_bytes: int) -> None:
-        self.held: set[Hashable] = set()
-        self.loaded = False
+        self.held: dict[str, set[Hashable]] = {}
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # Not `multiprocessing`, which would run an unguarded script of the user's again.
         self.process = subprocess.Popen(
@@ -53,7 +53,7 @@ class Worker:
         return self.process.poll() is None
 
     def call(self, *request: Any, timeout_s: float, cancelled: Callable[[], bool]) -> Any:
-        """Run a method of `Bench`. A worker that is late, or cancelled, is killed."""
+        """Run a method of a task's `Bench`. A worker that is late, or cancelled, is killed."""
         reply, began = self._pipe.submit(self._exchange, request), time.monotonic()
         wanted = began
         while not wait([reply], 0.05).done:
@@ -61,7 +61,7 @@ class Worker:
             wanted = wanted if cancelled() else now
             if now - began > timeout_s:
                 self.close()
-                raise WorkerTimeoutError(f"no answer to {request[0]!r} in {timeout_s:.3g} s")
+                raise WorkerTimeoutError(f"no answer to {request[1]!r} in {timeout_s:.3g} s")
             if now - wanted > _GRACE_S:
                 self.close()
                 raise CancelledError

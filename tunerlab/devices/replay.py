@@ -75,7 +75,7 @@ class TaskReplay:
         cancelled: Cancelled,
     ) -> Iterator[Measurement]:
         for t in self._answers(configs):
-            yield Measurement(t.status, t.latency_s, t.error, "replayed", t.cost_s)
+            yield Measurement(t.status, t.latency_s, t.error, "replayed", t.cost_s, t.samples_s)
 
     def race(self, configs: Sequence[Config], seconds: float, cancelled: Cancelled) -> Race:
         return Race([answer.latency_s or math.inf for answer in self._answers(configs)])

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tunerlab.spaces.plan import Access, Expr, Index, Loop, Op, Size
+from tunerlab.sizes import Expr, Index, Op, Size
+from tunerlab.spaces.plan import Access, Loop
 
 
 def slopes(index: Index) -> dict[Loop, Size]:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tunerlab.hardware import Hardware
 from tunerlab.models.access import Walk
+from tunerlab.sizes import ARITHMETIC, Op, Size, ceil_div
 from tunerlab.spaces import plan as p
-from tunerlab.spaces.plan import Size
 
 TERMS = ("total", "multiply", "other", "l1_misses", "l2_misses", "l3_misses", "idle", "spills")
 _BYTES_A_CYCLE = (64, 20, 9)  # into L1, L2 and L3, for one core
@@ -34,7 +34,7 @@ def cycles(plan: p.Plan, hardware: Hardware, itemsize: int) -> dict[str, Size]:
         parallel = [loop for loop in stage.loops if loop.kind == "parallel"]
         tasks = prod(loop.extent for loop in parallel)
         threads = np.minimum(parallel[0].threads, tasks)
-        turns = p.ceil_div(tasks, threads)
+        turns = ceil_div(tasks, threads)
         share, busy = turns / tasks, 0.0
         for loops, statement in p.statements(stage):
             spent, spills = _instructions(loops, statement, hardware)
@@ -102,8 +102,8 @@ def _instructions(
         arithmetic = arithmetic * (1 if hardware.instructions.fused else 1.5)
         entries = entries * 6
     else:
-        name = statement.value.name if isinstance(statement.value, p.Op) else "+"
-        arithmetic = arithmetic * (0 if name in p.ARITHMETIC else _ACTIVATION.get(name, 30))
+        name = statement.value.name if isinstance(statement.value, Op) else "+"
+        arithmetic = arithmetic * (0 if name in ARITHMETIC else _ACTIVATION.get(name, 30))
     limits = (arithmetic / 2, loads / 2, stores, chain, (arithmetic + loads + stores + 2) / 4.5)
     # A soft maximum: two units that are both nearly full do hold each other up.
     body = sum((1.0 * limit) ** 8 for limit in limits) ** (1 / 8)

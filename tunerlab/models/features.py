@@ -101,8 +101,12 @@ def analytic(space: Space, rows: np.ndarray) -> np.ndarray:
     """The analytic model's `cost.TERMS`, as log2 of its total of cycles and then free of scale.
 
     The parts are log2(1 + x) for a cycle of a thread, and the last column is log2 of the
-    multiply-adds of a lane in one.
+    multiply-adds of a lane in one. For a range of shapes they are means over its samples.
     """
+    return np.mean([_analytic(part, rows) for part in space.parts], axis=0)
+
+
+def _analytic(space: Space, rows: np.ndarray) -> np.ndarray:
     table, cpu = np.empty((len(rows), len(cost.TERMS))), space.cpu
     dtype = getattr(space.operator, "dtype", "float32")
     for at, joint in space.plans(rows):

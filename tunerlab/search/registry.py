@@ -10,6 +10,7 @@ from tunerlab.models.interface import CostModel
 from tunerlab.models.trees import BoostedTrees
 from tunerlab.search.annealing import Annealing
 from tunerlab.search.baselines import Genetic, Grid, Random
+from tunerlab.search.ftuner import FTuner
 from tunerlab.search.guided import Guided
 from tunerlab.search.state import Strategy
 from tunerlab.transfer.controller import Controlled
@@ -21,6 +22,8 @@ STRATEGIES: dict[str, Callable[[], Strategy]] = {
     "random": Random,
     "grid": Grid,
     "moses": Controlled,
+    "ftuner": FTuner,
+    "ftuner_unmeasured": lambda: FTuner(measure=0),
 }
 
 

@@ -1,32 +1,20 @@
-"""The CPU space of a convolution, and its two direct templates."""
+"""The forms of a convolution on a CPU, and the two direct ones."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from tunerlab.hardware import Hardware
+from tunerlab.sizes import Index, Size, ceil_div, may_exceed
 from tunerlab.spaces import winograd
 from tunerlab.spaces.copies import copy_row, transpose
-from tunerlab.spaces.plan import (
-    Access,
-    Buffer,
-    Index,
-    Loop,
-    Nest,
-    Plan,
-    Size,
-    Store,
-    at_most,
-    ceil_div,
-    nest,
-)
-from tunerlab.spaces.template import Form, TemplateSpace
-from tunerlab.spaces.tiling import Extents, Tiling, activate, vector_start
+from tunerlab.spaces.plan import Access, Buffer, Loop, Nest, Plan, Store, at_most, nest
+from tunerlab.spaces.template import Form, Template
+from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import Conv2d
 
 
-class ConvSpace(TemplateSpace):
+class Conv(Template):
     """Tensors come and go as NCHW. Inside, `layout` says which axis the vectors run along.
 
     With `nchw`, rows are output channels and columns are pixels; with `nhwc` it is the reverse.
@@ -36,7 +24,7 @@ class ConvSpace(TemplateSpace):
 
     operator: Conv2d
 
-    def __init__(self, operator: Conv2d, hardware: Hardware) -> None:
+    def __init__(self, operator: Conv2d) -> None:
         op = operator
         self._padded = any(op.padding)
         # Without a window, the rows of an image join into one long row.
@@ -47,12 +35,12 @@ class ConvSpace(TemplateSpace):
             forms.append(("direct", "nchw", "local"))
         if op.out_channels > op.groups:
             forms.append(("direct", "nhwc", "shared"))
-        tiles = winograd.tile_sizes(op)
+        tiles = winograd.tile_sizes(op.largest)
         if tiles:
             forms += [("winograd", "nhwc", "shared"), ("winograd", "nhwc", "local")]
         names = ("algorithm", "layout", "staging")
         named = [dict(zip(names, form, strict=True)) for form in forms]
-        super().__init__(op, hardware, named, {"winograd_tile": tiles} if tiles else {})
+        super().__init__(op, named, {"winograd_tile": tiles} if tiles else {})
 
     def ignored(self, form: Form) -> tuple[str, ...]:
         return () if form["algorithm"] == "winograd" else ("winograd_tile",)
@@ -62,10 +50,13 @@ class ConvSpace(TemplateSpace):
         if form["algorithm"] == "winograd":
             return winograd.extents(op, knobs["winograd_tile"], lanes)
         (height, width), filters = op.output_size, op.out_channels // op.groups
-        depth = (op.in_channels // op.groups, *op.kernel)
+        depth, repeats = (op.in_channels // op.groups, *op.kernel), op.batch * op.groups
         if form["layout"] == "nchw":
-            return Extents(filters, height * ceil_div(width, lanes), depth)
-        return Extents(height * width, ceil_div(filters, lanes), depth)
+            vectors = height * ceil_div(width, lanes)
+            return Extents(filters, vectors, depth, repeats, filled(width, lanes))
+        return Extents(
+            height * width, ceil_div(filters, lanes), depth, repeats, filled(filters, lanes)
+        )
 
     def widest(self, form: Form) -> int | None:
         reads_in_place = form["layout"] == "nchw" and not self._padded
@@ -81,8 +72,8 @@ class ConvSpace(TemplateSpace):
         return _Direct(op, t, x, y).plan(form)
 
 
-def _unflattened(index: Index, rows: int, columns: Size) -> tuple[Index, Index]:
-    return (index // columns, index % columns) if rows > 1 else (0, index)
+def _unflattened(index: Index, rows: Size, columns: Size) -> tuple[Index, Index]:
+    return (index // columns, index % columns) if may_exceed(rows, 1) else (0, index)
 
 
 class _Direct:

@@ -4,19 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tunerlab.spaces.plan import (
-    Access,
-    Buffer,
-    Flip,
-    Index,
-    Loop,
-    Nest,
-    Size,
-    Store,
-    at_most,
-    ceil_div,
-    nest,
-)
+from tunerlab.sizes import Index, Size, ceil_div
+from tunerlab.spaces.plan import Access, Buffer, Flip, Loop, Nest, Store, at_most, nest
 from tunerlab.spaces.tiling import vector_start
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tunerlab.sizes import Index, Op
 from tunerlab.spaces import plan as p
 
 _KINDS = {"serial": "for", "parallel": "parallel", "unroll": "unrolled", "vector": "vector"}
@@ -31,17 +32,17 @@ def _lines(node: p.Node, indent: str) -> Iterator[str]:
             yield from _lines(child, indent)
 
 
-def _loops(index: p.Index) -> list[str]:
-    if isinstance(index, p.Op):
+def _loops(index: Index) -> list[str]:
+    if isinstance(index, Op):
         return [name for arg in index.args for name in _loops(arg)]
     return [index.name] if isinstance(index, p.Loop) and index.extent > 1 else []
 
 
-def _value(value: p.Index) -> str:
+def _value(value: Index) -> str:
     if isinstance(value, p.Access):
         names = dict.fromkeys(name for index in value.index for name in _loops(index))
         return f"{value.buffer.name}[{', '.join(names) or 0}]"
-    if isinstance(value, p.Op):
+    if isinstance(value, Op):
         args = list(map(_value, value.args))
         is_sign = not value.name.isalnum()
         return f" {value.name} ".join(args) if is_sign else f"{value.name}({', '.join(args)})"

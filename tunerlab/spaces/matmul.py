@@ -4,35 +4,22 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tunerlab.hardware import Hardware
+from tunerlab.sizes import Index, Size, ceil_div, may_exceed
 from tunerlab.spaces.copies import transpose
-from tunerlab.spaces.plan import (
-    Access,
-    Buffer,
-    Index,
-    Loop,
-    Nest,
-    Plan,
-    Size,
-    Store,
-    as_given,
-    at_most,
-    ceil_div,
-    nest,
-)
-from tunerlab.spaces.template import Form, TemplateSpace
-from tunerlab.spaces.tiling import Extents, Tiling, activate, vector_start
+from tunerlab.spaces.plan import Access, Buffer, Loop, Nest, Plan, Store, as_given, at_most, nest
+from tunerlab.spaces.template import Form, Template
+from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import BatchMatmul, Dense
 
 Reader = Callable[[Index, Index], Access]
 
 
-class MatmulSpace(TemplateSpace):
+class Matmul(Template):
     """Vectors run along n, with the right operand packed or read in place, or along k."""
 
     operator: Dense | BatchMatmul
 
-    def __init__(self, operator: Dense | BatchMatmul, hardware: Hardware) -> None:
+    def __init__(self, operator: Dense | BatchMatmul) -> None:
         op = operator
         self._batch = op.batch if isinstance(op, BatchMatmul) else 1
         self._transposed = isinstance(op, Dense) or op.transpose_b
@@ -40,13 +27,13 @@ class MatmulSpace(TemplateSpace):
         forms = [{"vector_axis": "n", "pack": pack}, {"vector_axis": "n", "pack": "none"}]
         if self._transposed:
             forms.append({"vector_axis": "k", "pack": "none"})
-        super().__init__(operator, hardware, forms)
+        super().__init__(operator, forms)
 
     def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
         op, lanes = self.operator, knobs["lanes"]
         if form["vector_axis"] == "k":
-            return Extents(op.m, op.n, (np.maximum(op.k // lanes, 1),))
-        return Extents(op.m, ceil_div(op.n, lanes), (op.k,))
+            return Extents(op.m, op.n, (np.maximum(op.k // lanes, 1),), self._batch)
+        return Extents(op.m, ceil_div(op.n, lanes), (op.k,), self._batch, filled(op.n, lanes))
 
     def widest(self, form: Form) -> int | None:
         if form["vector_axis"] == "k":
@@ -81,7 +68,7 @@ class MatmulSpace(TemplateSpace):
 
         def column(vector: Index, lane: Index) -> Index:
             index = vector_start(vector, t.lanes, op.n) + lane
-            return at_most(index, op.n - 1) if np.any(op.n < t.lanes) else index
+            return at_most(index, op.n - 1) if may_exceed(t.lanes, op.n) else index
 
         def source(vector: Index, lane: Index, k: Index) -> Access:
             return right(column(vector, lane), k)
@@ -113,7 +100,7 @@ class MatmulSpace(TemplateSpace):
         shortest = np.minimum(t.lanes, t.shortest_depth)
         limit = ceil_div(t.own_depth, shortest)
         tile, step = t.own_columns, Loop("step", ceil_div(depth, shortest), limit=limit)
-        v = Loop("tile_n", t.v.extent)
+        v = t.vectors_of(t.first_column_tile + tile)
         j = vector_start(t.vector_of(t.first_column_tile + tile, v), t.lanes, op.n)
         k = at_most(step * shortest, t.own_depth - shortest)
         return transpose(

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from tunerlab.arrays import aligned
-from tunerlab.spaces.plan import Buffer, Plan, evaluate
+from tunerlab.sizes import evaluate
+from tunerlab.spaces.plan import Buffer, Plan
 
 
 class Packer:
@@ -15,9 +17,8 @@ class Packer:
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
         self._weights = weights
         room = (256 << 20) // max(1, 4 * sum(weight.nbytes for weight in weights.values()))
-        self._slot: Callable[[Hashable], list[np.ndarray]] = lru_cache(min(max(room, 4), 32))(
-            lambda key: []
-        )
+        self._slot: Any = lru_cache(min(max(room, 4), 32))(lambda key: [])
+        self.forget: Callable[[], None] = self._slot.cache_clear
 
     def __call__(self, plan: Plan) -> list[np.ndarray]:
         """The arrays for `plan.constants()`."""

@@ -1,68 +1,22 @@
 """Plans: the loop nests that a config stands for.
 
 The TVM schedule, the features and the analytic cost are all read from a plan. A `Size` is an
-integer in the plan of one config, and a NumPy column in the joint plan of many.
+integer in the plan of one config, a NumPy column in the joint plan of many, and symbolic in a
+plan for a range of shapes.
 """
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-Size: TypeAlias = Any
-Index: TypeAlias = Any  # an Expr or a Size
-
-
-def ceil_div(a: Size, b: Size) -> Size:
-    return (a + b - 1) // b
-
-
-def _is(value: Index, number: int) -> bool:
-    return isinstance(value, int | np.integer) and bool(value == number)
-
-
-class Expr:
-    """Arithmetic on loop variables and buffer elements."""
-
-    __array_ufunc__ = None  # so that `column * expr` comes to __rmul__
-
-    def __add__(self, other: Index) -> Index:
-        return self if _is(other, 0) else Op("+", (self, other))
-
-    def __sub__(self, other: Index) -> Index:
-        return self if _is(other, 0) else Op("-", (self, other))
-
-    def __rsub__(self, other: Index) -> Index:
-        return Op("-", (other, self))
-
-    def __mul__(self, other: Index) -> Index:
-        return 0 if _is(other, 0) else self if _is(other, 1) else Op("*", (self, other))
-
-    def __floordiv__(self, other: Size) -> Index:
-        return self if _is(other, 1) else Op("//", (self, other))
-
-    def __mod__(self, other: Size) -> Index:
-        return 0 if _is(other, 1) else Op("%", (self, other))
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-
-@dataclass(eq=False)
-class Op(Expr):
-    """An arithmetic sign, `min`, `if` (non-zero, then, else) or the name of an activation."""
-
-    name: str
-    args: tuple[Index, ...]
+from tunerlab.sizes import Expr, Index, Op, Range, Size, Symbolic, ceil_div
 
 
 def at_most(index: Index, bound: Size) -> Index:
-    if isinstance(index, Expr) or isinstance(bound, Expr):
-        return Op("min", (index, bound))
     return np.minimum(index, bound)
 
 
@@ -71,7 +25,8 @@ class Loop(Expr):
     """A loop and its variable. One of extent 0 leaves its body out of the program.
 
     `limit` ends the loop early, and `mean` is then its average trip count. Neighbouring
-    parallel loops are fused and dealt out evenly to `threads`.
+    parallel loops are fused and dealt out evenly to `threads`. A vector of symbolic extent is
+    masked.
     """
 
     name: str
@@ -81,26 +36,18 @@ class Loop(Expr):
     limit: Index = None
     mean: Size = None
     threads: Size = 1
+    shortest: Size = None  # the least that the limit of a patched loop can be
 
     @property
     def trips(self) -> Size:
         return self.extent if self.mean is None else self.mean
 
 
-ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "min": np.minimum,
-}
-
-
-def evaluate(index: Index, values: Mapping[Loop, Any]) -> Any:
-    if isinstance(index, Op):
-        return ARITHMETIC[index.name](*(evaluate(arg, values) for arg in index.args))
-    return values[index] if isinstance(index, Loop) else index
+def share(name: str, block: Loop, total: Size) -> tuple[Index, Loop]:
+    """The first of `total` items that a block takes, and a loop over its even share."""
+    first = (block * total) // block.extent
+    count = ((block + 1) * total) // block.extent - first
+    return first, Loop(name, ceil_div(total, block.extent), limit=count, mean=total / block.extent)
 
 
 @dataclass(eq=False)
@@ -170,14 +117,14 @@ class Flip:
 class Nest:
     """Loops, outermost first, around a body.
 
-    `patched` is an unrolled loop in the body whose limit may take one trip off. The body is then
-    compiled twice, once for each length.
+    `patched` are unrolled loops in the body that have limits. The body is compiled once for each
+    length that they can have, and picks one as it runs.
     """
 
     name: str
     loops: tuple[Loop, ...]
     body: tuple[Node, ...]
-    patched: Loop | None = None
+    patched: tuple[Loop, ...] = ()
 
 
 Statement: TypeAlias = Store | Combine | Flip
@@ -190,11 +137,15 @@ def nest(name: str, loops: tuple[Loop, ...], *body: Node) -> Nest:
 
 @dataclass(eq=False)
 class Plan:
-    """Stages that run one after another. Each begins with its parallel loops."""
+    """Stages that run one after another. Each begins with its parallel loops.
+
+    Its kernel takes the inputs, the output, the constants, and last a size for each of `ranges`.
+    """
 
     inputs: tuple[Buffer, ...]
     output: Buffer
     stages: tuple[Nest, ...]
+    ranges: tuple[Range, ...] = ()
 
     def statements(self) -> Iterator[tuple[tuple[Loop, ...], Statement]]:
         """Each statement with the loops around it."""
@@ -225,7 +176,7 @@ def statements(
 
 
 def reads(value: Index) -> list[Access]:
-    if isinstance(value, Op):
+    if isinstance(value, Op) and not isinstance(value, Symbolic):
         return [access for arg in value.args for access in reads(arg)]
     return [value] if isinstance(value, Access) else []
 

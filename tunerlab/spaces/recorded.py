@@ -46,6 +46,10 @@ class RecordedSpace(Space):
         return self.template.cpu if self.template else super().cpu
 
     @cached_property
+    def parts(self) -> tuple[Space, ...]:
+        return self.template.parts if self.template else (self,)
+
+    @cached_property
     def size(self) -> int:
         return len(self.listed)
 

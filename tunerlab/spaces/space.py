@@ -49,6 +49,11 @@ class Space:
             raise ValueError(f"{self.operator.name} was recorded elsewhere, and cannot be built")
         return self.hardware
 
+    @cached_property
+    def parts(self) -> tuple["Space", ...]:
+        """For a range of shapes, the space at each sampled one. Otherwise itself."""
+        return (self,)
+
     def __repr__(self) -> str:
         knobs = "".join(f"\n  {name}: {list(values)}" for name, values in self.knobs.items())
         return f"<space of about {self.size:,} configs for {self.operator.name}{knobs}>"

@@ -1,15 +1,19 @@
 """What the CPU templates share: their tiling knobs, and the rules that make configs distinct."""
 
+import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from tunerlab.hardware import Hardware
-from tunerlab.spaces.plan import Plan, Size, ceil_div
+from tunerlab.sizes import Expr, Size, Sizes, bounds, ceil_div
+from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Config, Space
 from tunerlab.spaces.tiling import Extents, Tiling, unrolled
 from tunerlab.workloads.operators import Builtin
@@ -25,40 +29,24 @@ _DERIVED = (
 )  # fmt: skip
 
 
-class TemplateSpace(Space, ABC):
-    """A form is a combination of the knobs that change a plan's structure, not just its sizes."""
-
-    operator: Builtin
-    hardware: Hardware
-    offers = Space.offers | {"plan", "cost"}
+class Template(ABC):
+    """An operator's plans. A form is a combination of the knobs that change a plan's structure,
+    and `extra` are the template's other knobs of its own."""
 
     def __init__(
         self,
         operator: Builtin,
-        hardware: Hardware,
         forms: Sequence[Form],
         extra: Mapping[str, Sequence[int]] | None = None,
     ) -> None:
-        self.operator, self.forms = operator, forms
-        knobs: dict[str, Sequence[Any]] = {
-            name: list(dict.fromkeys(form[name] for form in forms)) for name in forms[0]
-        }
-        self._form_rows = np.array([[knobs[n].index(form[n]) for n in form] for form in forms])
-        self._nearest_form = np.empty([len(values) for values in knobs.values()], int)
-        for row in itertools.product(*map(range, self._nearest_form.shape)):
-            # Earlier knobs have the greater say.
-            agreement = [tuple(own == row) for own in self._form_rows]
-            self._nearest_form[row] = agreement.index(max(agreement))
-        knobs |= extra or {}
-        self.major = tuple(knobs)
-        super().__init__(operator, hardware, knobs | self._tiling_knobs(hardware, extra or {}))
+        self.operator, self.forms, self.extra = operator, forms, extra or {}
 
     @abstractmethod
     def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
         """The size of the form's matrix product."""
 
     @abstractmethod
-    def widest(self, form: Form) -> int | None:
+    def widest(self, form: Form) -> Size | None:
         """The most lanes that the form can read without leaving a buffer, if there is a limit."""
 
     @abstractmethod
@@ -69,13 +57,57 @@ class TemplateSpace(Space, ABC):
         """The knobs that mean nothing in a form."""
         return ()
 
+
+class TemplateSpace(Space):
+    """Over a range of shapes, the knobs are those of the largest. A smaller shape has fewer cache
+    blocks, of the same size."""
+
+    operator: Builtin
+    hardware: Hardware
+    offers = Space.offers | {"plan", "cost"}
+
+    def __init__(
+        self, template: Callable[[Any], Template], operator: Builtin, hardware: Hardware
+    ) -> None:
+        self.operator, self._make = operator, template
+        self._template = self._general = template(operator)
+        self._largest = template(operator.largest)
+        self.forms = forms = self._general.forms
+        extra = self._general.extra
+        knobs: dict[str, Sequence[Any]] = {
+            name: list(dict.fromkeys(form[name] for form in forms)) for name in forms[0]
+        }
+        self._form_rows = np.array([[knobs[n].index(form[n]) for n in form] for form in forms])
+        self._nearest_form = np.empty([len(values) for values in knobs.values()], int)
+        for row in itertools.product(*map(range, self._nearest_form.shape)):
+            # Earlier knobs have the greater say.
+            agreement = [tuple(own == row) for own in self._form_rows]
+            self._nearest_form[row] = agreement.index(max(agreement))
+        knobs |= extra
+        self.major = tuple(knobs)
+        super().__init__(operator, hardware, knobs | self._tiling_knobs(hardware, extra))
+
+    def at(self, sizes: Sizes) -> "TemplateSpace":
+        """The same configs, with the plans that they come to for one shape of the range."""
+        view = copy.copy(self)
+        view.operator = self.operator.at(sizes)
+        view._template = self._make(view.operator)
+        vars(view).pop("parts", None)
+        return view
+
+    @cached_property
+    def parts(self) -> tuple["TemplateSpace", ...]:
+        return tuple(map(self.at, self.operator.samples)) if self.operator.ranges else (self,)
+
     def _tiling_knobs(
         self, hardware: Hardware, extra: Mapping[str, Sequence[int]]
     ) -> dict[str, Sequence[Any]]:
         full = hardware.lanes(self.operator.dtype)
         lanes = [n for n in (1, 4, 8, 16) if n < full] + [full]
         smallest = {name: min(values) for name, values in extra.items()}
-        sizes = [self.extents(f, smallest | {"lanes": n}) for f in self.forms for n in lanes]
+        sizes = [
+            self._largest.extents(f, smallest | {"lanes": n}) for f in self.forms for n in lanes
+        ]
         rows, vectors = max(s.rows for s in sizes), max(s.vectors for s in sizes)
         threads = hardware.threads
         splits = sorted({*_SPLITS, threads, 2 * threads, 3 * threads, 4 * threads})
@@ -106,7 +138,7 @@ class TemplateSpace(Space, ABC):
             exists[at] = self._settle(self.forms[form], knobs)
             rows[at, : self._nearest_form.ndim] = self._form_rows[form]
             for j, (name, values) in enumerate(self.knobs.items()):
-                if name in self.ignored(self.forms[form]):
+                if name in self._general.ignored(self.forms[form]):
                     rows[at, j] = 0
                 elif j >= self._nearest_form.ndim:
                     rows[at, j] = np.searchsorted(values, knobs[name])
@@ -119,8 +151,8 @@ class TemplateSpace(Space, ABC):
             knobs[name] = _down_to(self.knobs[name], np.minimum(knobs[name], bound))
             return np.asarray(knobs[name])
 
-        lanes = cap("lanes", self.widest(form) or knobs["lanes"])
-        size = self.extents(form, knobs)
+        lanes = cap("lanes", bounds(self._general.widest(form))[0] or knobs["lanes"])
+        size = self._largest.extents(form, knobs)
         tile_m = cap("tile_m", ceil_div(size.rows, ceil_div(size.rows, knobs["tile_m"])))
         vectors = _down_to(_VECTORS, np.minimum(knobs["tile_n"] // lanes, size.vectors))
         knobs["tile_n"] = vectors * lanes
@@ -128,18 +160,21 @@ class TemplateSpace(Space, ABC):
         one_row = cap("split_m", row_tiles) == row_tiles
         one_column = cap("split_n", column_tiles) == column_tiles
         knobs["order"] = np.where(one_row | one_column, "mn", knobs["order"])
-        steps = unrolled(knobs["unroll"], size.depth)
-        knobs["unroll"] = prod(steps)
+        steps = unrolled(knobs["unroll"], self._general.extents(form, knobs).depth)
+        knobs["unroll"] = prod(steps) * np.ones_like(lanes)
         cap("split_k", np.minimum(size.depth[0] // steps[0], prod(size.depth) // 64))
         sums = tile_m * vectors
-        fits = (sums <= 2 * self.hardware.registers) & (sums * knobs["unroll"] <= _MAX_UNROLLED)
+        # A kernel for a range has a copy of its body for each smaller tile.
+        most = _MAX_UNROLLED // (2 if self._general.operator.ranges else 1)
+        fits = (sums <= 2 * self.hardware.registers) & (sums * knobs["unroll"] <= most)
         return np.asarray(fits)
 
     def derived(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """How a config fills the hardware and the shape, which carries to others of both."""
         cpu, table = self.hardware, np.empty((len(_DERIVED), len(rows)))
         for at, form, knobs in self._groups(rows):
-            size, vectors = self.extents(self.forms[form], knobs), knobs["tile_n"] / knobs["lanes"]
+            size = self._largest.extents(self.forms[form], knobs)
+            vectors = knobs["tile_n"] / knobs["lanes"]
             depth = prod(size.depth) / knobs["split_k"]
             height, width = size.rows / knobs["split_m"], size.vectors / knobs["split_n"]
             line = knobs["lanes"] * np.dtype(self.operator.dtype).itemsize
@@ -157,18 +192,49 @@ class TemplateSpace(Space, ABC):
         return dict(zip(_DERIVED, np.log2(table), strict=True))
 
     def plans(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Plan]]:
+        """For a range of shapes, those of the largest."""
         for at, form, knobs in self._groups(rows):
-            yield at, self._plan(self.forms[form], knobs)
+            yield at, self.parts[-1]._plan(self.forms[form], knobs)
 
     def plan(self, config: Config) -> Plan:
         """The loop nests of one config."""
-        return self._plan({name: config[name] for name in self.forms[0]}, config)
+        return self._plan(self._form(config), config)
 
     def tiling(self, config: Config) -> Tiling:
-        return Tiling(config, self.extents({name: config[name] for name in self.forms[0]}, config))
+        return self._tiling(self._form(config), config)
+
+    def tilings(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tiling]]:
+        """Joint tilings, as `plans` gives joint plans."""
+        for at, form, knobs in self._groups(rows):
+            yield at, self._tiling(self.forms[form], knobs)
+
+    def _form(self, config: Config) -> Form:
+        return {name: config[name] for name in self.forms[0]}
 
     def _plan(self, form: Form, knobs: Mapping[str, Size]) -> Plan:
-        return self.build(form, knobs, Tiling(knobs, self.extents(form, knobs)))
+        plan = self._template.build(form, knobs, self._tiling(form, knobs))
+        return replace(plan, ranges=self.operator.ranges)
+
+    def _tiling(self, form: Form, knobs: Mapping[str, Size]) -> Tiling:
+        own = self._template.extents(form, knobs)
+        if not self._general.operator.ranges:
+            return Tiling(knobs, own)
+        top = self._largest.extents(form, knobs)
+
+        def blocks(name: str, part: Size, whole: Size, tile: Size) -> Size:
+            even = np.gcd(knobs[name], knobs["threads"])  # they still share out evenly
+            count = ceil_div(knobs[name] // even * part, whole) * even
+            return np.minimum(count, ceil_div(part, tile))
+
+        fewer = {
+            "split_m": blocks("split_m", own.rows, top.rows, knobs["tile_m"]),
+            "split_n": blocks(
+                "split_n", own.vectors, top.vectors, knobs["tile_n"] // knobs["lanes"]
+            ),
+            "split_k": ceil_div(knobs["split_k"] * own.depth[0], top.depth[0]),
+        }
+        narrows = isinstance(self._general.extents(form, knobs).vectors, Expr)
+        return Tiling({**knobs, **fewer}, own, narrows)
 
 
 def _down_to(values: Sequence[int], bound: np.ndarray) -> np.ndarray:

@@ -5,6 +5,9 @@ evenly into `split_m` by `split_n` cache blocks, and the depth into `split_k` pa
 divide another, and nothing is masked. The rows are covered exactly, by tiles of `tile_m` and of
 one row fewer: 53 = 8 * 6 + 5. A vector that would overhang the last column is moved back, so
 that its overlap is stored twice, with the same bits.
+
+For a range of shapes the cover is worked out as the kernel runs. Tiles may then be of any height
+up to `tile_m`, and where the columns vary too, of any width up to `tile_n`.
 """
 
 from collections.abc import Callable, Mapping
@@ -12,20 +15,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tunerlab.sizes import Expr, Index, Op, Size, Symbolic, ceil_div, may_exceed
 from tunerlab.spaces.plan import (
     Access,
     Buffer,
-    Index,
     Loop,
     Nest,
     Node,
-    Op,
-    Size,
     Store,
     at_most,
-    ceil_div,
     constant,
     nest,
+    share,
 )
 
 Finish = Callable[[Buffer], Node]
@@ -38,6 +39,12 @@ class Extents:
     rows: Size
     vectors: Size
     depth: tuple[Size, ...]
+    repeats: Size = 1  # such products that threads can take side by side
+    filled: Size = 1.0  # the share of the lanes that do real work
+
+
+def filled(extent: Size, lanes: Size) -> Size:
+    return extent / (ceil_div(extent, lanes) * lanes)
 
 
 def vector_start(vector: Index, lanes: Size, extent: Size) -> Index:
@@ -48,7 +55,9 @@ def vector_start(vector: Index, lanes: Size, extent: Size) -> Index:
 class Tiling:
     """The loops of one product, and the index expressions that go with them."""
 
-    def __init__(self, knobs: Mapping[str, Size], extents: Extents) -> None:
+    def __init__(self, knobs: Mapping[str, Size], extents: Extents, narrows: bool = False) -> None:
+        """With `narrows`, the vectors too are dealt evenly to tiles of two widths."""
+        self.narrows = narrows
         self.extents, self.lanes, self.threads = extents, knobs["lanes"], knobs["threads"]
         self.i = Loop("tile_m", knobs["tile_m"], "unroll")
         self.v = Loop("tile_n", knobs["tile_n"] // self.lanes, "unroll")
@@ -58,10 +67,8 @@ class Tiling:
 
         self.block_m = self.parallel("split_m", knobs["split_m"])
         self.block_n = self.parallel("split_n", knobs["split_n"])
-        self.first_row_tile, self.own_rows = self._within("rows", self.block_m, self.row_tiles)
-        self.first_column_tile, self.own_columns = self._within(
-            "columns", self.block_n, self.column_tiles
-        )
+        self.first_row_tile, self.own_rows = share("rows", self.block_m, self.row_tiles)
+        self.first_column_tile, self.own_columns = share("columns", self.block_n, self.column_tiles)
         # The loop order is arithmetic on extents, so that both orders share one joint plan.
         swap = np.asarray(knobs["order"] == "nm").astype(int)[()]
         self.outer = self._either("outer", swap, self.own_rows, self.own_columns)
@@ -70,16 +77,21 @@ class Tiling:
         self.local_column_tile = self.inner * (1 - swap) + self.outer * swap
         self.row_tile = self.first_row_tile + self.local_row_tile
         self.column_tile = self.first_column_tile + self.local_column_tile
-        self._has_short_tiles = np.any(self.row_tiles * self.i.extent > extents.rows)
+        self._has_short_tiles = may_exceed(self.row_tiles * self.i.extent, extents.rows)
         if self._has_short_tiles:
             self.i.limit = self.row_of(self.row_tile + 1) - self.row_of(self.row_tile)
             self.i.mean = extents.rows / self.row_tiles
+            self.i.shortest = _shortest(extents.rows, self.i.extent)
+        if narrows:
+            self.v.limit = self.width_of(self.column_tile)
+            self.v.mean = extents.vectors / self.column_tiles
+            self.v.shortest = _shortest(extents.vectors, self.v.extent)
         self.row = self.row_of(self.row_tile) + self.i
         self.vector = self.vector_of(self.column_tile, self.v)
 
         steps = unrolled(knobs["unroll"], extents.depth)
         self.block_k = Loop("split_k", knobs["split_k"])
-        first, part = self._within("k", self.block_k, extents.depth[0] // steps[0])
+        first, part = share("k", self.block_k, extents.depth[0] // steps[0])
         part.reduce = True
         self.first_k = first * steps[0]
         rolled = [
@@ -109,16 +121,17 @@ class Tiling:
         return self.row_of(self.row_tiles // self.block_m.extent)
 
     def vector_of(self, tile: Index, v: Index) -> Index:
+        if self.narrows:
+            return (tile * self.extents.vectors) // self.column_tiles + v
         return at_most(tile * self.v.extent + v, self.extents.vectors - 1)
 
-    @staticmethod
-    def _within(name: str, block: Loop, total: Size) -> tuple[Index, Loop]:
-        """The first of `total` items that a block takes, and a loop over its even share."""
-        first = (block * total) // block.extent
-        count = ((block + 1) * total) // block.extent - first
-        return first, Loop(
-            name, ceil_div(total, block.extent), limit=count, mean=total / block.extent
-        )
+    def width_of(self, tile: Index) -> Index:
+        """In vectors; None if all tiles have the full width."""
+        return self.vector_of(tile + 1, 0) - self.vector_of(tile, 0) if self.narrows else None
+
+    def vectors_of(self, tile: Index) -> Loop:
+        """A rolled loop over a column tile's vectors."""
+        return Loop("tile_n", self.v.extent, limit=self.width_of(tile), mean=self.v.mean)
 
     @staticmethod
     def _either(name: str, swap: Size, a: Loop, b: Loop) -> Loop:
@@ -158,9 +171,11 @@ class Tiling:
     def copy_panel(self, panel: Buffer, source: Callable[..., Access]) -> Nest:
         """Fill `panel` from `source(vector, lane, *k)`."""
         tile = self.own_columns
-        value = source(self.vector_of(self.first_column_tile + tile, self.v), self.lane, *self.k)
-        loops = (tile, *self.depth_loops, self.v, self.lane)
-        return nest("pack", loops, Store(panel[tile, *self.local_k, self.v, self.lane], value))
+        v = self.vectors_of(self.first_column_tile + tile) if self.narrows else self.v
+        value = source(self.vector_of(self.first_column_tile + tile, v), self.lane, *self.k)
+        loops = (tile, v, *self.depth_loops) if self.narrows else (tile, *self.depth_loops, v)
+        copy = Store(panel[tile, *self.local_k, v, self.lane], value)
+        return nest("pack", (*loops, self.lane), copy)
 
     def block_rows(self) -> tuple[Index, Index]:
         """The block's first row, and how many it has."""
@@ -192,7 +207,7 @@ class Tiling:
         so_far = Buffer("partial", shape, "thread")[
             self.local_row_tile, self.local_column_tile, i, v, lane
         ]
-        if np.any(is_split):
+        if may_exceed(is_split, 0):
             start = Op("if", (block_k, so_far, start))
         last = Loop("last", 1, limit=block_k + 2 - block_k.extent, mean=1 / block_k.extent)
         body = (
@@ -200,15 +215,24 @@ class Tiling:
             nest("keep", (Loop("split", is_split), i, v, lane), Store(so_far, sums[i, v, lane])),
             nest("finish", (last,), finish(sums)),
         )
-        tile = Nest("tile", (self.outer, self.inner), body, None if i.limit is None else i)
+        patched = tuple(loop for loop in (i, v) if loop.limit is not None)
+        tile = Nest("tile", (self.outer, self.inner), body, patched)
         return nest("block", (block_k,), *prepare, tile)
+
+
+def _shortest(extent: Size, tile: Size) -> Size:
+    """The least that a tile gets, when `extent` is dealt evenly to as few as can hold it."""
+    if not isinstance(extent, Symbolic):
+        return extent // ceil_div(extent, tile)
+    some = np.arange(extent.low, min(extent.high, extent.low + tile**2) + 1)
+    return int((some // ceil_div(some, tile)).min())
 
 
 def unrolled(unroll: Size, depth: tuple[Size, ...]) -> list[Size]:
     """How an unroll factor is spread over the axes of the depth, innermost axis first served."""
     steps: list[Size] = []
     for extent in reversed(depth):
-        steps.insert(0, np.gcd(unroll, extent))
+        steps.insert(0, 1 if isinstance(extent, Expr) else np.gcd(unroll, extent))
         unroll = unroll // steps[0]
     return steps
 

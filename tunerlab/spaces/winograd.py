@@ -5,23 +5,11 @@ from math import prod
 
 import numpy as np
 
+from tunerlab.sizes import Index, Size, ceil_div, may_exceed
 from tunerlab.spaces import toom_cook
 from tunerlab.spaces.copies import copy_row, transpose
-from tunerlab.spaces.plan import (
-    Access,
-    Buffer,
-    Combine,
-    Index,
-    Loop,
-    Nest,
-    Size,
-    Store,
-    as_given,
-    at_most,
-    ceil_div,
-    nest,
-)
-from tunerlab.spaces.tiling import Extents, Tiling, activate, vector_start
+from tunerlab.spaces.plan import Access, Buffer, Combine, Loop, Nest, Store, as_given, at_most, nest
+from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import Conv2d
 
 # Added to strides that would be powers of two, which would all map to one set of the cache.
@@ -52,7 +40,8 @@ def tile_sizes(op: Conv2d) -> tuple[int, ...]:
 def extents(op: Conv2d, size: Size, lanes: Size) -> Extents:
     height, width = op.output_size
     tiles = op.batch * ceil_div(height, size) * ceil_div(width, size)
-    return Extents(tiles, ceil_div(op.out_channels, lanes), (op.in_channels,))
+    used = filled(height, size) * filled(width, size) * filled(op.out_channels, lanes)
+    return Extents(tiles, ceil_div(op.out_channels, lanes), (op.in_channels,), filled=used)
 
 
 def stages(
@@ -122,7 +111,7 @@ class _Winograd:
 
     def _corner(self, tile: Index, stride: tuple[int, int]) -> tuple[Index, Index, Index]:
         row = tile // self.across
-        n, h = (row // self.down, row % self.down) if self.op.batch > 1 else (0, row)
+        n, h = (row // self.down, row % self.down) if may_exceed(self.op.batch, 1) else (0, row)
         return n, h * (self.size * stride[0]), (tile % self.across) * (self.size * stride[1])
 
     def _matrices(self, axis: int) -> toom_cook.Matrices:

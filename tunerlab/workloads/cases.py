@@ -52,6 +52,11 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
     return Case(inputs, weights, [operator.activate(linear).numpy()], [allowed])
 
 
+def for_each_sample(operator: Builtin) -> list[Case]:
+    weights = random_weights(operator)
+    return [builtin_case(operator.at(sizes), weights) for sizes in operator.samples]
+
+
 def function_case(operator: Function) -> Case:
     """Inputs for a bare function: positive, so that roots and logarithms stay finite, and only
     0 and 1 where they are integers, which may be indices."""

@@ -1,7 +1,7 @@
 """The front end: from what a user passes in to a workload. Layers need no `torch.export`."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from tunerlab import ops
-from tunerlab.workloads.operators import DTYPES, Builtin, Opaque, Operator
+from tunerlab import ops, sizes
+from tunerlab.workloads import dims
+from tunerlab.workloads.operators import DTYPES, Builtin, Opaque, Operator, Shape
 from tunerlab.workloads.workload import Weights, Workload
 
 _ACTIVATIONS: dict[type[nn.Module], str] = {
@@ -31,11 +32,11 @@ class _LeftToPyTorchError(Exception):
     pass
 
 
-def read(workload: Any, example_inputs: Any) -> Workload:
+def read(workload: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Workload:
     if isinstance(workload, nn.Module):
         inputs = _examples(example_inputs)
         try:
-            return _layer(workload, inputs)
+            return _layer(workload, inputs, lambda shape: _dynamic(shape, dynamic_shapes))
         except _LeftToPyTorchError as reason:
             return Workload(Opaque(type(workload).__name__, str(reason)), module=workload)
     if "tvm" in sys.modules and isinstance(workload, sys.modules["tvm"].runtime.Object):
@@ -47,15 +48,49 @@ def read(workload: Any, example_inputs: Any) -> Workload:
             f"cannot tune a {type(workload).__name__}; expected a torch.nn.Module, an operator "
             "from tl.ops or a TVM PrimFunc"
         )
+    if dynamic_shapes is not None:
+        workload = _ranged(workload, dynamic_shapes)
     result = Workload.of(workload)
     if example_inputs is not None:
         given = tuple(tuple(getattr(x, "shape", ())) for x in _examples(example_inputs))
-        if given != result.input_shapes:
+        if sizes.solve(result.input_shapes, given) is None:
             raise ValueError(
                 f"example_inputs have shapes {given}, and {workload.name} takes "
                 f"{result.input_shapes}. An operator needs none; its weights go to compile()"
             )
     return result
+
+
+def again(workload: Any, stored: Workload) -> Workload:
+    """A workload on the inputs of a stored one."""
+    if not isinstance(workload, nn.Module):
+        return read(workload, None)
+    x = torch.zeros((), dtype=getattr(torch, getattr(stored.operator, "dtype", "float32")))
+    try:
+        return _layer(workload, (x,), lambda _: (*stored.input_shapes, ())[0])
+    except _LeftToPyTorchError as reason:
+        return Workload(Opaque(type(workload).__name__, str(reason)), module=workload)
+
+
+def _dynamic(shape: Shape, dynamic_shapes: Any) -> Shape:
+    if dynamic_shapes is None:
+        return shape
+    (pattern,) = dims.applied(dynamic_shapes, [shape])
+    if sizes.solve([pattern], [shape]) is None:
+        ranges = "".join(f", {own.words}" for own in sizes.ranges(pattern))
+        raise ValueError(
+            f"the example has shape {shape}, and dynamic_shapes says {pattern}{ranges}"
+        )
+    return pattern
+
+
+def _ranged(operator: Operator, dynamic_shapes: Any) -> Builtin:
+    if not isinstance(operator, Builtin) or operator.ranges:
+        raise ValueError(f"{operator.name} cannot take dynamic_shapes=; leave that out")
+    patterns, changed = dims.applied(dynamic_shapes, operator.input_shapes), dict[str, Any]()
+    for names, pattern in zip(operator.axes, patterns, strict=True):
+        changed |= {n: s for n, s in zip(names, pattern, strict=True) if sizes.ranges([s])}
+    return replace(operator, **changed)
 
 
 def _examples(given: Any) -> tuple[Any, ...]:
@@ -95,7 +130,9 @@ def _steps(module: nn.Module) -> Iterator[nn.Module]:
         yield module
 
 
-def _layer(module: nn.Module, inputs: tuple[Any, ...]) -> Workload:
+def _layer(
+    module: nn.Module, inputs: tuple[Any, ...], shaped: Callable[[Shape], Shape]
+) -> Workload:
     steps: list[Any] = list(_steps(module))
     if not steps or not _is(steps[0], *_HEAVY):
         raise _LeftToPyTorchError("only a Linear, Conv1d or Conv2d layer can be tuned")
@@ -110,7 +147,8 @@ def _layer(module: nn.Module, inputs: tuple[Any, ...]) -> Workload:
         raise _LeftToPyTorchError(f"there are no templates for {x.dtype}")
 
     norm = None
-    channels_second = x.dim() == layer.weight.dim()
+    shape = shaped(tuple(x.shape))
+    channels_second = len(shape) == layer.weight.dim()
     if steps and _is(steps[0], *_NORMS) and steps[0].running_var is not None and channels_second:
         norm = steps.pop(0)
     activation = None
@@ -121,7 +159,7 @@ def _layer(module: nn.Module, inputs: tuple[Any, ...]) -> Workload:
 
     bias = layer.bias is not None or norm is not None
     fused = {"bias": bias, "activation": activation, "dtype": x.dtype}
-    workload = (_linear if isinstance(layer, nn.Linear) else _conv)(layer, tuple(x.shape), fused)
+    workload = (_linear if isinstance(layer, nn.Linear) else _conv)(layer, shape, fused)
 
     def weights() -> Weights:
         operator = workload.operator
@@ -142,14 +180,14 @@ def _folded(layer: Any, norm: Any) -> Weights:
     return {"weight": weight, "bias": bias}
 
 
-def _linear(layer: Any, shape: tuple[int, ...], fused: dict[str, Any]) -> Workload:
+def _linear(layer: Any, shape: Shape, fused: dict[str, Any]) -> Workload:
     n, k = layer.weight.shape
     if shape[-1:] != (k,):
         raise ValueError(f"the example has shape {shape}, and the layer takes {k} features")
     return Workload(ops.dense(prod(shape[:-1]), n, k, **fused), (shape,), (*shape[:-1], n))
 
 
-def _conv(layer: Any, shape: tuple[int, ...], fused: dict[str, Any]) -> Workload:
+def _conv(layer: Any, shape: Shape, fused: dict[str, Any]) -> Workload:
     axes = layer.weight.dim() - 2
     filters, channels = layer.weight.shape[0], layer.weight.shape[1] * layer.groups
     if len(shape) - axes not in (1, 2) or shape[-axes - 1] != channels:
@@ -163,6 +201,12 @@ def _conv(layer: Any, shape: tuple[int, ...], fused: dict[str, Any]) -> Workload
 
     pads = tuple(layer._reversed_padding_repeated_twice)  # left, right, top, bottom
     left, right, top, bottom = (*pads, 0, 0)[:4]
+    windows = zip(pair(layer.weight.shape[2:]), pair(layer.dilation), strict=True)
+    spans = [
+        d * (k - 1) + 1 - pad
+        for (k, d), pad in zip(windows, (top + bottom, left + right), strict=True)
+    ]
+    shape = dims.at_least(shape, spans[-axes:])
     height, width = pair(shape[-axes:])
     padding, border = (top, bottom, left, right), None
     if layer.padding_mode != "zeros":

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from statistics import geometric_mean
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from tunerlab import sizes
+from tunerlab.sizes import Range, Size, Sizes, Symbolic
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Shape = tuple[int, ...]
+Shape = tuple[Size, ...]
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hardswish")
 DTYPES = ("float32", "float64")
 MAX_ELEMENTS = 1 << 28  # in one tensor; with Winograd's growth, indices still fit 32 bits
+_SAMPLED = (1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
+# Larger shapes of a range are not sampled: they take long, and only have more of the same blocks.
+_HEAVY_FLOPS, _HEAVY_LENGTH = 8e9, 1 << 24
 
 
 class Parameter(NamedTuple):
@@ -28,7 +36,7 @@ class Parameter(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """A computation of fixed shape, without its weights."""
+    """A computation without its weights."""
 
     if TYPE_CHECKING:
 
@@ -54,7 +62,7 @@ class Operator:
 
 @dataclass(frozen=True, kw_only=True)
 class Builtin(Operator, ABC):
-    """An operator that has templates of our own."""
+    """An operator that has templates of our own. Some of its sizes may be symbolic."""
 
     bias: bool = False
     activation: str | None = None
@@ -65,6 +73,14 @@ class Builtin(Operator, ABC):
             raise ValueError(f"activation={self.activation!r}: expected one of {ACTIVATIONS}")
         if self.dtype not in DTYPES:
             raise ValueError(f"dtype={self.dtype!r}: expected one of {DTYPES}")
+        if self.ranges:
+            fixed = [*self.weight_shapes.values()]
+            if varying := sizes.ranges(size for shape in fixed for size in shape):
+                raise ValueError(f"{varying[0].name} cannot vary, as it is a size of the weights")
+            if len({own.name for own in self.ranges}) < len(self.ranges):
+                raise ValueError(f"{self.name} has two different ranges of one name")
+            self.at(self.samples[0])
+            return
         for shape in (*self.input_shapes, *self.weight_shapes.values(), self.output_shape):
             if min(shape) < 1:
                 raise ValueError(f"{self.name} has an empty tensor, of shape {shape}")
@@ -76,7 +92,12 @@ class Builtin(Operator, ABC):
 
     @property
     @abstractmethod
-    def input_shapes(self) -> tuple[Shape, ...]: ...
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        """The field that gives the size of each axis of each input."""
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return tuple(tuple(getattr(self, name) for name in names) for names in self.axes)
 
     @property
     @abstractmethod
@@ -95,9 +116,48 @@ class Builtin(Operator, ABC):
     def linear(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         """PyTorch's result, before the activation."""
 
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        return sizes.ranges(getattr(self, own.name) for own in fields(self))
+
+    @cached_property
+    def samples(self) -> tuple[Sizes, ...]:
+        """The shapes that it is tuned on, from the smallest. Its ranges rise together."""
+        ranges, top = self.ranges, 1.0
+
+        def scaled(share: float) -> Sizes:
+            return {r: max(r.low, round(r.usual * share ** (1 / len(ranges)))) for r in ranges}
+
+        def is_heavy(given: Sizes) -> bool:
+            lengths = (sizes.evaluate(prod(p.shape), given) for p in self.parameters)
+            return sizes.evaluate(self.work, given) > _HEAVY_FLOPS or max(lengths) > _HEAVY_LENGTH
+
+        while scaled(top) != scaled(0) and is_heavy(scaled(top)):
+            top /= 2
+        rising = [scaled(top * share) for share in (0, *_SAMPLED)]
+        return tuple({tuple(own.values()): own for own in rising}.values())
+
     @property
+    def work(self) -> Size:
+        """The FLOPs of the direct algorithm."""
+        return prod(self.output_shape) * self.depth * 2
+
+    def at(self, given: Sizes) -> Self:
+        """The operator for one shape."""
+        symbolic = {name: size for name, size in vars(self).items() if isinstance(size, Symbolic)}
+        values: dict[str, Any] = {n: int(sizes.evaluate(s, given)) for n, s in symbolic.items()}
+        return replace(self, **values) if values else self
+
+    @property
+    def largest(self) -> Self:
+        return self.at(self.samples[-1])
+
+    @cached_property
     def flops(self) -> float:
-        return 2.0 * prod(self.output_shape) * self.depth
+        """For a range, the geometric mean over its samples, as its latency is."""
+        if self.ranges:
+            return geometric_mean(self.at(sample).flops for sample in self.samples)
+        return float(self.work)
 
     @property
     def family(self) -> str:
@@ -105,7 +165,8 @@ class Builtin(Operator, ABC):
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
-        return (*(*self.input_shapes, *self.weight_shapes.values())[:2], self.output_shape)
+        op = self.largest
+        return (*(*op.input_shapes, *op.weight_shapes.values())[:2], op.output_shape)
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
@@ -123,7 +184,8 @@ class Builtin(Operator, ABC):
 
     def _named(self, *parts: Any) -> str:
         extras = ("bias" * self.bias, self.activation, self.dtype != "float32" and self.dtype)
-        return " ".join(part for part in (*parts, *extras) if part)
+        name = " ".join(part for part in (*parts, *extras) if part)
+        return ", ".join([name, *(own.words for own in self.ranges)])
 
     def _with_bias(self, weight: Shape) -> dict[str, Shape]:
         return {"weight": weight} | ({"bias": weight[:1]} if self.bias else {})
@@ -131,7 +193,7 @@ class Builtin(Operator, ABC):
 
 @dataclass(frozen=True)
 class Dense(Builtin):
-    m: int
+    m: Size
     n: int
     k: int
 
@@ -140,8 +202,8 @@ class Dense(Builtin):
         return self._named(f"dense {self.m}x{self.n}x{self.k}")
 
     @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return ((self.m, self.k),)
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return (("m", "k"),)
 
     @property
     def weight_shapes(self) -> dict[str, Shape]:
@@ -163,10 +225,10 @@ class Dense(Builtin):
 
 @dataclass(frozen=True)
 class BatchMatmul(Builtin):
-    batch: int
-    m: int
-    n: int
-    k: int
+    batch: Size
+    m: Size
+    n: Size
+    k: Size
     transpose_b: bool = False
 
     @property
@@ -175,9 +237,8 @@ class BatchMatmul(Builtin):
         return self._named(size, "transposed" * self.transpose_b)
 
     @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        b = (self.n, self.k) if self.transpose_b else (self.k, self.n)
-        return (self.batch, self.m, self.k), (self.batch, *b)
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return ("batch", "m", "k"), ("batch", *("nk" if self.transpose_b else "kn"))
 
     @property
     def weight_shapes(self) -> dict[str, Shape]:
@@ -199,11 +260,11 @@ class BatchMatmul(Builtin):
 
 @dataclass(frozen=True)
 class Conv2d(Builtin):
-    batch: int
+    batch: Size
     in_channels: int
     out_channels: int
-    height: int
-    width: int
+    height: Size
+    width: Size
     kernel: tuple[int, int]
     stride: tuple[int, int]
     padding: tuple[int, int, int, int]  # top, bottom, left, right
@@ -227,15 +288,15 @@ class Conv2d(Builtin):
         )
 
     @property
-    def output_size(self) -> tuple[int, int]:
+    def output_size(self) -> tuple[Size, Size]:
         padded = (self.height + sum(self.padding[:2]), self.width + sum(self.padding[2:]))
         axes = zip(padded, self.kernel, self.dilation, self.stride, strict=True)
         height, width = ((size - d * (k - 1) - 1) // s + 1 for size, k, d, s in axes)
         return height, width
 
     @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return ((self.batch, self.in_channels, self.height, self.width),)
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return (("batch", "in_channels", "height", "width"),)
 
     @property
     def weight_shapes(self) -> dict[str, Shape]:
@@ -304,11 +365,8 @@ class Opaque(Operator):
 
 
 def from_description(description: dict[str, Any]) -> Operator:
-    def frozen(value: Any) -> Any:
-        return tuple(map(frozen, value)) if isinstance(value, list) else value
-
     classes = (Dense, BatchMatmul, Conv2d, Function, Recorded, Opaque)
     kinds = {kind.__name__: kind for kind in classes}
-    fields = {name: frozen(value) for name, value in description.items()}
-    operator: Operator = kinds[fields.pop("kind")](**fields)
+    given = {name: sizes.from_json(value) for name, value in description.items()}
+    operator: Operator = kinds[given.pop("kind")](**given)
     return operator

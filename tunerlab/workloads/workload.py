@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tunerlab import sizes
 from tunerlab.workloads.operators import Builtin, Function, Operator, Shape, from_description
 
 Weights = dict[str, torch.Tensor]
@@ -33,8 +34,8 @@ class Workload:
         """All but the weights and the module, in JSON's types."""
         return {
             "operator": self.operator.describe(),
-            "input_shapes": [list(shape) for shape in self.input_shapes],
-            "output_shape": list(self.output_shape),
+            "input_shapes": list(map(sizes.to_json, self.input_shapes)),
+            "output_shape": sizes.to_json(self.output_shape),
             "border": self.border and [self.border[0], list(self.border[1])],
         }
 
@@ -43,15 +44,10 @@ class Workload:
         border = stored["border"]
         return cls(
             from_description(stored["operator"]),
-            tuple(map(tuple, stored["input_shapes"])),
-            tuple(stored["output_shape"]),
+            sizes.from_json(stored["input_shapes"]),
+            sizes.from_json(stored["output_shape"]),
             border and (border[0], tuple(border[1])),
         )
-
-    def examples(self) -> tuple[torch.Tensor, ...]:
-        """Stand-ins for the example inputs, which take no memory."""
-        zero = torch.zeros((), dtype=getattr(torch, getattr(self.operator, "dtype", "float32")))
-        return tuple(zero.expand(shape) for shape in self.input_shapes)
 
     def bordered(self, x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.pad(x, self.border[1], self.border[0]) if self.border else x
@@ -59,6 +55,8 @@ class Workload:
     def reference(self, weights: Weights, *inputs: torch.Tensor) -> torch.Tensor:
         """PyTorch's result."""
         assert isinstance(self.operator, Builtin)
+        given = sizes.solve(self.input_shapes, [x.shape for x in inputs]) or {}
         pairs = zip(inputs, self.operator.input_shapes, strict=True)
-        shaped = (self.bordered(x).reshape(shape) for x, shape in pairs)
-        return self.operator.reference(*shaped, **weights).reshape(self.output_shape)
+        shaped = (self.bordered(x).reshape(sizes.shape_at(shape, given)) for x, shape in pairs)
+        result = self.operator.reference(*shaped, **weights)
+        return result.reshape(sizes.shape_at(self.output_shape, given))

@@ -7,12 +7,13 @@ from tunerlab_widgets.dashboard import (
     Predictions,
     Progress,
     SearchSpace,
+    Shapes,
     Transfer,
     Trial,
 )
 from tunerlab_widgets.report import report
 
 __all__ = [
-    "Dashboard", "Hardware", "Predictions", "Progress", "SearchSpace", "Transfer", "Trial",
-    "figures", "report",
+    "Dashboard", "Hardware", "Predictions", "Progress", "SearchSpace", "Shapes", "Transfer",
+    "Trial", "figures", "report",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ import numpy as np
 
 from tunerlab.history.history import History
 from tunerlab_widgets import header, launcher, tabs
+from tunerlab_widgets.figures.shapes import is_ranged
 from tunerlab_widgets.jobs import Jobs
 from tunerlab_widgets.page import Page
 from tunerlab_widgets.playback import Playback
@@ -131,6 +132,8 @@ class Board:
                 head = header.describe(self, page)
                 is_tuned = self.session and self.whole.task.device  # not left to PyTorch
                 names = [name for name in names if name != "Steer" or is_tuned]
+                if len(names) > 1 and not is_ranged(self.whole):
+                    names = [name for name in names if name != "Shapes"]
                 names += ["Trial"] * (self._has_opened_a_trial and "Trial" not in names)
                 self.tab = self.tab if self.tab in names else names[0]
                 tabs.TABS[self.tab](self, page)

@@ -134,6 +134,12 @@ class Progress(Dashboard):
     _tabs = ("Progress",)
 
 
+class Shapes(Dashboard):
+    """A range of shapes: the cover of each length, the filters, and the latency across it."""
+
+    _tabs = ("Shapes",)
+
+
 class SearchSpace(Dashboard):
     """The knobs, where the search has been, and the brush that confines it."""
 

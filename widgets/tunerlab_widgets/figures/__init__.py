@@ -6,12 +6,14 @@ The first argument is a session, a history, a recorded task, the path of logs, o
 from tunerlab_widgets.figures.hardware import latencies, portability, roofline
 from tunerlab_widgets.figures.predictions import accuracy, models, predictions
 from tunerlab_widgets.figures.progress import failures, phases, progress
+from tunerlab_widgets.figures.shapes import funnel, lengths, padding, patchwork, scores
 from tunerlab_widgets.figures.space import heat_map, importance, parallel_coordinates, search_map
 from tunerlab_widgets.figures.transfer import curves, moses_weights, pruning, transfer_matrix
 from tunerlab_widgets.figures.trial import tiling
 
 __all__ = [
-    "accuracy", "curves", "failures", "heat_map", "importance", "latencies", "models",
-    "moses_weights", "parallel_coordinates", "phases", "portability", "predictions", "progress",
-    "pruning", "roofline", "search_map", "tiling", "transfer_matrix",
+    "accuracy", "curves", "failures", "funnel", "heat_map", "importance", "latencies", "lengths",
+    "models", "moses_weights", "padding", "parallel_coordinates", "patchwork", "phases",
+    "portability", "predictions", "progress", "pruning", "roofline", "scores", "search_map",
+    "tiling", "transfer_matrix",
 ]  # fmt: skip

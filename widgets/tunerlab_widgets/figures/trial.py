@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tunerlab.spaces import listing
+from tunerlab.spaces.cover import Cover
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
 from tunerlab.spaces.template import TemplateSpace
@@ -33,10 +34,8 @@ def tiling(source: Any, trial: int | None = None) -> Data:
     run = style.one(source, needs_success=trial is None)
     space, config = _space(run, True), run.records[run.best or 0 if trial is None else trial].config
     assert isinstance(space, TemplateSpace)
-    t = space.tiling(config)
-    lanes = 1 if config.get("vector_axis") == "k" else t.lanes
-    rows = np.arange(t.row_tiles + 1) * t.extents.rows // t.row_tiles
-    columns = np.minimum(np.arange(t.column_tiles + 1) * t.v.extent, t.extents.vectors) * lanes
+    t, cover = space.parts[-1].tiling(config), Cover.of(space.parts[-1], config)
+    rows, columns = cover.rows, cover.columns
     block_rows, block_columns = (
         edges[np.arange(block.extent + 1) * (len(edges) - 1) // block.extent]
         for edges, block in ((rows, t.block_m), (columns, t.block_n))
@@ -77,12 +76,12 @@ def code(run: Run, trial: int, kind: str) -> str:
         from tunerlab.compiler import programs
 
         return programs.listing(space, config, kind == "Assembly")[:_MAX_CHARACTERS]
-    own = listing.loop_nest(space.plan(config))
+    own = listing.loop_nest(space.parts[-1].plan(config))
     if kind == "Loop nest":
         return "\n".join(own)
     if run.best in (None, trial):
         raise EmptyError("No other trial is faster than this one.")
-    best = listing.loop_nest(space.plan(run.records[run.best or 0].config))
+    best = listing.loop_nest(space.parts[-1].plan(run.records[run.best or 0].config))
     return "\n".join(
         difflib.unified_diff(best, own, "best", f"trial {trial + 1}", lineterm="", n=99)
     )

@@ -43,7 +43,10 @@ class Control {
     }
     this.el.oninput = () => {
       this.edited = true;
-      if (type === "range") setText(this.readout, this.field.value);
+      if (type !== "range") return;
+      setText(this.readout, this.field.value);
+      // While it is dragged, as often as the kernel answers.
+      if (!this.pending) tell({ ask: "set", value: this.field.valueAsNumber });
     };
     this.el.onchange = () => {
       this.edited = false;

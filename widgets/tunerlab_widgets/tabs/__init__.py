@@ -1,9 +1,10 @@
 """The tabs. Each is a function that puts its controls and panels on a page."""
 
-from tunerlab_widgets.tabs import analysis, space, steering, transfer
+from tunerlab_widgets.tabs import analysis, shapes, space, steering, transfer
 
 TABS = {
     "Progress": analysis.progress,
+    "Shapes": shapes.shapes,
     "Search space": space.space,
     "Predictions": analysis.predictions,
     "Transfer": transfer.transfer,

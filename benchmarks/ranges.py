@@ -1,0 +1,192 @@
+"""One tuning for a range of shapes, on the FTuner paper's operators and one more."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from functools import cache, partial
+from statistics import geometric_mean, median
+
+import torch
+
+import tunerlab as tl
+from benchmarks.harness import inputs_for, onnx_call, onnx_model, unless_recorded, verdict
+from benchmarks.metaschedule import saved_run
+from tunerlab import delivery, dispatch, timing
+from tunerlab.compiler.programs import peak
+from tunerlab.sizes import solve
+from tunerlab.spaces.cover import Cover
+from tunerlab.workloads.workload import Workload
+
+LENGTHS = (5, 24, 43, 62, 81, 100, 119, 128)
+OPERATORS = {  # the Python for a length T, and the longest
+    "qkv": ("tl.ops.dense(16 * T, 2304, 768)", 128),
+    "scores": ("tl.ops.batch_matmul(192, T, T, 64, transpose_b=True)", 128),
+    "values": ("tl.ops.batch_matmul(192, T, 64, T)", 128),
+    "up": ("tl.ops.dense(T, 3072, 768)", 512),
+}
+PEERS = ("qkv-24", "scores-100")
+
+
+def operator(name, length=None):
+    every = torch.export.Dim("T", min=1, max=OPERATORS[name][1])
+    return eval(OPERATORS[name][0], {"tl": tl, "T": length or every})
+
+
+def eight(name):
+    return [length * OPERATORS[name][1] // 128 for length in LENGTHS]
+
+
+@cache
+def tuned(name):
+    """The wall time of a new process that tunes the range; its session; and the function."""
+    folder, (call, longest) = tempfile.TemporaryDirectory(), OPERATORS[name]
+    script = (
+        f"import torch, tunerlab as tl; T = torch.export.Dim('T', min=1, max={longest}); "
+        f"tl.tune({call}, path={folder.name!r}, seed=0)"
+    )
+    began = time.perf_counter()
+    subprocess.run([sys.executable, "-c", script], check=True)
+    wall_s, session = time.perf_counter() - began, tl.open(folder.name)
+    fast = session.compile(fallback=False)
+    folder.cleanup()
+    return wall_s, session, fast
+
+
+def in_turns(contestants, rounds=5):
+    """Like `interleaved`, but brief. Functions on PyTorch's threads need no rest between them."""
+    timers = {key: partial(timing.latency, own, 0.012) for key, own in contestants.items()}
+    return timing.race(timers, 0, rounds)
+
+
+def over(name, other):
+    """Our speed over that of `other(length)`, on each of the eight lengths."""
+    fast, ratios = tuned(name)[2], []
+    for length in eight(name):
+        inputs, theirs = inputs_for(operator(name, length)), other(length)
+        times = in_turns({0: partial(fast, *inputs), 1: partial(theirs, *inputs)}, 9)
+        ratios.append(times[1] / times[0])
+    return geometric_mean(ratios), " ".join(f"{ratio:.2f}" for ratio in ratios)
+
+
+def tuning_time(options):
+    """The peer's two runs are scaled to eight, from the quicker of them."""
+    each = [saved_run(name)["seconds"] for name in PEERS]
+    theirs = len(LENGTHS) * min(each)
+    print(f"     the peer: {each[0]:.0f} s and {each[1]:.0f} s on {PEERS}; scaled, {theirs:.0f} s")
+    for name in OPERATORS:
+        wall_s = tuned(name)[0]
+        value = f"{wall_s:.1f} s, 1/{theirs / wall_s:.0f}"
+        verdict(f"{name}, the whole cold process", value, "1/200", 200 * wall_s <= theirs)
+
+
+def against_static(options):
+    for name in OPERATORS:
+
+        def static(length, name=name):
+            own = operator(name, length)
+            session = tl.tune(own, seconds=options.seconds, seed=0, history=unless_recorded(own))
+            return session.compile(fallback=False)
+
+        ratio, each = over(name, static)
+        verdict(f"{name} against static tuning", f"{ratio:.3f} ({each})", "0.97", ratio >= 0.97)
+
+
+def against_learned(options):
+    for name in OPERATORS:
+        ours_s = tuned(name)[1].clock.elapsed_s
+        session = tl.tune(operator(name), seconds=10 * ours_s, strategy="guided", seed=0)
+        learned = session.compile(fallback=False)
+        ratio, each = over(name, lambda _, learned=learned: learned)
+        value = f"{ratio:.3f} ({each}) in {ours_s:.1f} s against {session.clock.elapsed_s:.0f} s"
+        verdict(f"{name} against the learned tuner", value, "1 in a tenth", ratio >= 1)
+
+
+def unmeasured(options):
+    for name in OPERATORS:
+        session = tl.tune(operator(name), strategy="ftuner_unmeasured")
+        blind = session.compile(fallback=False)
+        ratio, each = over(name, lambda _, blind=blind: blind)
+        value = f"{1 / ratio:.3f} (the gain of measuring, by length: {each})"
+        verdict(f"{name} with no measurement", value, "0.93", 1 / ratio >= 0.93)
+
+
+def _rested(function):
+    return timing.settled(function, 0.01)
+
+
+def _onnx_latency(model, inputs):
+    """A session for each timing, as its threads spin for a long time unless it is closed."""
+    return timing.latency(onnx_call(model, inputs), 0.01)
+
+
+def against_libraries(options):
+    at_peak, peak_flops = peak(tl.CPU().hardware, "float32")
+    for name, (_, longest) in OPERATORS.items():
+        fast, ratios, shares, eager = tuned(name)[2], {}, [], {}
+        for length in range(1, longest + 1):
+            own = operator(name, length)
+            inputs = inputs_for(own)
+            timers = {
+                "ours": partial(_rested, partial(fast, *inputs)),
+                "PyTorch": partial(_rested, partial(own.reference, *inputs, **fast.weights)),
+                "ONNX Runtime": partial(_onnx_latency, onnx_model(own, fast.weights), inputs),
+            }
+            timers |= {"peak": partial(_rested, at_peak)} if length % 8 == 0 else {}
+            times = timing.race(timers, 0, 3)
+            ratios[length] = min(times["PyTorch"], times["ONNX Runtime"]) / times["ours"]
+            eager[length] = times["PyTorch"] / times["ours"]
+            if "peak" in times:
+                shares.append(own.flops / times["ours"] / (peak_flops / times["peak"]))
+        ratio, worst = geometric_mean(ratios.values()), min(ratios, key=ratios.get)
+        share = geometric_mean(shares)
+        value = f"{ratio:.2f}, the worst {ratios[worst]:.2f} at {worst}; {share:.2f} of the peak"
+        met = (ratio >= 1.15 or share >= 0.95) and ratios[worst] >= 0.9
+        verdict(f"{name} on every length", value, "1.15 or 0.95 of the peak, none under 0.9", met)
+        if name == "up":
+            small = [eager[m] for m in range(1, 9)]
+            value = f"{geometric_mean(small):.2f} ({' '.join(f'{r:.1f}' for r in small)})"
+            verdict("up against PyTorch, m up to 8", value, "2", geometric_mean(small) >= 2)
+
+
+def patching(options):
+    """The padded rival is each of our own uKernels on whole tiles, its copies free of charge."""
+    for name in OPERATORS:
+        _, session, fast = tuned(name)
+        configs = session.journal.contents.rankings[-1].configs
+        gains = {i: [] for i in range(len(configs))}
+        for length in eight(name):
+            own = operator(name, length)
+            contestants = {"ours": partial(fast, *inputs_for(own))}
+            for i, config in enumerate(configs):
+                contestants[i] = _padded(session.space, own, config)
+            times = in_turns(contestants)
+            for i in gains:
+                gains[i].append(times[i] / times["ours"])
+        best = min(gains.values(), key=geometric_mean)
+        each = ", ".join(f"{t}: {gain:.2f}" for t, gain in zip(eight(name), best, strict=True))
+        print(f"     {name}, patched over the best single padded uKernel: {each}", flush=True)
+
+
+def _padded(space, own, config):
+    sizes = solve(space.operator.input_shapes, own.input_shapes)
+    rows, columns = Cover.of(space.at(sizes), config).padded
+    whole = replace(own, m=rows, n=columns)
+    static, weights = tl.CPU().space(whole), delivery.snapshot(Workload.of(whole), {})
+    t = space.at(sizes).tiling(config)
+    blocks = {"split_m": t.block_m.extent, "split_n": t.block_n.extent, "split_k": t.block_k.extent}
+    choice = dispatch.Choice([config | {name: int(n) for name, n in blocks.items()}], [0])
+    routine = delivery.routine(static, choice, delivery.codes(static, choice), weights)
+    return partial(tl.Compiled(Workload.of(whole), weights, routine), *inputs_for(whole))
+
+
+def overhead(options):
+    """A kernel that does next to nothing, on another length at each call, with all its threads."""
+    session = tl.start(tl.ops.dense(range(1, 9), 64, 4), seed=0)
+    session.restrict(threads=tl.CPU().hardware.threads)
+    session.wait()
+    fast = session.compile(fallback=False)
+    inputs = [torch.randn(m, 4) for m in range(1, 9)] * 25
+    calls = [timing.once(lambda: [fast(x) for x in inputs]) / len(inputs) for _ in range(100)]
+    verdict("a whole call", f"{median(calls) * 1e6:.1f} microseconds", "10", median(calls) < 1e-5)

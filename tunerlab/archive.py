@@ -1,0 +1,115 @@
+"""The file that a tuned function ships in: safetensors, with JSON that refers to its tensors."""
+
+import json
+import os
+import platform
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+
+from tunerlab import arrays
+from tunerlab.files import replacing
+from tunerlab.hardware import supported_isas
+from tunerlab.routine import Code, Routine
+from tunerlab.workloads.operators import from_description
+
+FORMAT = 1
+
+
+def write_tensors(
+    path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    """Replace `path` whole, or not at all."""
+    with replacing(path) as partial:
+        try:
+            safetensors.torch.save_file(tensors, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write to {path}: {error}") from None
+
+
+class Writer:
+    """Each method stores a thing once, and returns the JSON that stands for it."""
+
+    def __init__(self) -> None:
+        self._tensors: dict[str, torch.Tensor] = {}
+        self._names: dict[int, tuple[str, Any]] = {}
+
+    def tensor(self, value: torch.Tensor | np.ndarray | bytes | str) -> str:
+        if id(value) not in self._names:
+            name, data = str(len(self._names)), value.encode() if isinstance(value, str) else value
+            self._names[id(value)] = name, value  # kept, so that its id is not used again
+            if isinstance(data, bytes):
+                data = np.frombuffer(data, np.uint8).copy()
+            is_own = isinstance(data, np.ndarray)
+            self._tensors[name] = torch.as_tensor(data).contiguous()
+            if not is_own:  # safetensors refuses tensors that share memory
+                self._tensors[name] = self._tensors[name].clone()
+        return self._names[id(value)][0]
+
+    def routine(self, routine: Routine) -> dict[str, Any]:
+        return {
+            "operator": routine.operator.describe(),
+            "codes": [
+                {"source": self.tensor(c.source), "config": c.config}
+                | {"isa": c.isa, "threads": c.threads}
+                for c in routine.codes
+            ],
+            "constants": [list(map(self.tensor, own)) for own in routine.constants],
+            "choices": routine.choices,
+        }
+
+    def write(self, path: str | os.PathLike[str], **about: Any) -> None:
+        about |= {"format": FORMAT, "system": platform.system()}
+        write_tensors(Path(path).expanduser(), self._tensors, {"tunerlab": json.dumps(about)})
+
+
+class Reader:
+    """Reverses a `Writer`. `about` is what was passed to `write`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = path
+        try:
+            self._file = safetensors.safe_open(Path(path).expanduser(), "pt")
+            self.about: dict[str, Any] = json.loads((self._file.metadata() or {})["tunerlab"])
+        except FileNotFoundError:
+            raise
+        except (safetensors.SafetensorError, KeyError, OSError) as error:
+            raise ValueError(f"{path} is not a whole file from fast.save() ({error})") from None
+        if self.about["format"] > FORMAT:
+            raise ValueError(
+                f"{path} is in format {self.about['format']}, and this TunerLab reads up to "
+                f"{FORMAT}; upgrade TunerLab"
+            )
+        self._made: dict[str, Any] = {}
+
+    def tensor(self, name: str) -> torch.Tensor:
+        return self._file.get_tensor(name).clone()
+
+    def data(self, name: str) -> bytes:
+        return bytes(self._file.get_tensor(name).numpy())
+
+    def routine(self, stored: dict[str, Any]) -> Routine:
+        codes = list(map(self._code, stored["codes"]))
+        constants = [list(map(self._constant, own)) for own in stored["constants"]]
+        return Routine(from_description(stored["operator"]), codes, constants, stored["choices"])
+
+    def _constant(self, name: str) -> np.ndarray:
+        if name not in self._made:
+            self._made[name] = arrays.aligned(self._file.get_tensor(name).numpy())
+        return self._made[name]
+
+    def _code(self, stored: dict[str, Any]) -> Code:
+        if stored["isa"] not in supported_isas():
+            raise ValueError(
+                f"{self._path} needs {stored['isa']}, which this CPU lacks; tune it here"
+            )
+        if self.about["system"] != platform.system():
+            raise ValueError(f"{self._path} was compiled for {self.about['system']}; tune it here")
+        if (name := stored["source"]) not in self._made:
+            rest = stored["config"], stored["isa"], stored["threads"]
+            self._made[name] = Code(self.data(name).decode(), *rest)
+        return self._made[name]

@@ -1,0 +1,115 @@
+"""Inside a worker: build, check and time one task's candidates."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tunerlab import timing
+from tunerlab.compiler import programs, runtime
+from tunerlab.spaces.packing import Packer
+from tunerlab.spaces.space import Config, Space
+from tunerlab.spaces.template import TemplateSpace
+from tunerlab.workloads import cases
+from tunerlab.workloads.operators import Builtin, Function
+
+_LOSER, _HOPELESS = 1.3, 4  # times the best latency
+_BRIEF_S, _CAREFUL_S = 0.001, 0.008
+Call = Callable[[], None]
+
+
+class _Sample:
+    """The arrays of one shape."""
+
+    def __init__(self, part: Space, case: cases.Case) -> None:
+        assert isinstance(part.operator, Builtin | Function)
+        self.case, self._parameters = case, part.operator.parameters
+        self._arrays = cases.arguments(self._parameters, case.inputs)
+        self.arguments = list(map(runtime.share, self._arrays))
+        pairs = zip(self._arrays, self._parameters, strict=True)
+        self.outputs = [array for array, parameter in pairs if parameter.is_output]
+        # An output that a kernel fails to write must not pass as zero.
+        self._blanks: list[Any] = [np.nan] if case.expected else [o.copy() for o in self.outputs]
+
+    def check(self, call: Call) -> tuple[float, str | None]:
+        """The time of one call, and what was wrong with it."""
+        for output, blank in zip(self.outputs, self._blanks, strict=True):
+            output[...] = blank
+        latency_s = timing.once(call)
+        if wrong := self.case.mismatch(self.outputs):
+            # It may have written over the inputs as well.
+            fresh = cases.arguments(self._parameters, self.case.inputs)
+            for array, original in zip(self._arrays, fresh, strict=True):
+                array[...] = original
+        return latency_s, wrong
+
+
+class Bench:
+    """`kernels` holds each candidate as a call for each of the space's sampled shapes."""
+
+    def __init__(self, space: Space, given: Sequence[cases.Case]) -> None:
+        self._space, self._packer = space, Packer(given[0].weights)
+        self._samples = list(map(_Sample, space.parts, given))
+        self._dtype = getattr(space.operator, "dtype", "float32")
+        self._builder = programs.StagedBuilder(self._dtype, space.cpu)
+        self.kernels: dict[Hashable, list[Call]] = {}
+        self.unscheduled_s: float | None = None
+        if isinstance(operator := space.operator, Function):
+            self.build(None, None, ())
+            self.unscheduled_s, own = timing.once(self.kernels[None][0]), self._samples[0]
+            own.case = cases.answered(own.case, own.outputs, operator.depth)
+
+    def build(self, key: Hashable, config: Config | None, keep: tuple[Hashable, ...]) -> None:
+        """Compile a config and hold it under `key`. Of the others, hold only `keep`."""
+        self.kernels = {held: calls for held, calls in self.kernels.items() if held in keep}
+        space = self._space
+        if config and isinstance(space, TemplateSpace):
+            plan = space.plan(config)
+            bind, constants = (
+                self._builder.build(plan),
+                list(map(runtime.share, self._packer(plan))),
+            )
+            pairs = zip(self._samples, space.operator.samples, strict=True)
+            self.kernels[key] = [bind([*own.arguments, *constants], at) for own, at in pairs]
+        else:
+            kernel = runtime.Kernel(programs.build(space, config)[0], space.cpu.threads)
+            self.kernels[key] = [partial(kernel, *self._samples[0].arguments)]
+
+    def build_peak(self, key: Hashable) -> float:
+        """Hold the kernel that finds the peak, and return its floating-point operations."""
+        call, flops = programs.peak(self._space.cpu, self._dtype)
+        self.kernels[key] = [call]
+        return flops
+
+    def measure(self, key: Hashable, bests_s: Any) -> tuple[list[float], str | None]:
+        """Each shape's latency, taken with more care the nearer it is to the best so far; or what
+        was wrong."""
+        latencies_s, calls = [], self.kernels[key]
+        careful_s = _CAREFUL_S / len(calls) ** 0.5
+        bests_s = np.broadcast_to(bests_s, len(calls))
+        for sample, call, best_s in zip(self._samples, calls, bests_s, strict=True):
+            self._builder.spoil()
+            latency_s, wrong = sample.check(call)
+            if wrong:
+                return [], wrong
+            # The first call also pays for page faults, so it only condemns what is far off.
+            if latency_s < _HOPELESS * best_s + 0.01:
+                latency_s = min(latency_s, timing.latency(call, _BRIEF_S, first_s=0))
+            if latency_s < _LOSER * best_s:
+                seconds = max(careful_s, min(3 * latency_s, 0.05 / len(calls)))
+                latency_s = timing.latency(call, seconds, latency_s)
+            latencies_s.append(latency_s)
+        time.sleep(runtime.SPIN_S)
+        return latencies_s, None
+
+    def time(self, key: Hashable, seconds: float, sample: int = 0) -> float:
+        latency_s = timing.latency(self.kernels[key][sample], seconds)
+        # A pool that is still spinning would take half a core from the next worker's timing.
+        time.sleep(runtime.SPIN_S)
+        return latency_s
+
+    def rest(self) -> None:
+        """Let go of what only the next builds would need, while another task has its turn."""
+        self._packer.forget()

@@ -1,0 +1,45 @@
+"""A session's worker processes, which all its tasks share."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
+
+import psutil
+
+from tunerlab.budget import Clock
+from tunerlab.devices.process import Worker
+from tunerlab.hardware import usable_cores
+
+_MAX_WORKERS = 8
+
+
+class Crew:
+    def __init__(self) -> None:
+        self.size = min(usable_cores(), _MAX_WORKERS)
+        self.memory_bytes = psutil.virtual_memory().total // 2
+        self.workers: list[Worker] = []
+
+    @staticmethod
+    def of(clock: Clock) -> "Crew":
+        """That of the session whose clock this is."""
+        return _crews.setdefault(clock, Crew())
+
+    def spawn(self) -> None:
+        self.bury()
+        self.workers += [Worker(self.memory_bytes) for _ in range(self.size - len(self.workers))]
+
+    def bury(self) -> None:
+        for worker in [worker for worker in self.workers if not worker.alive]:
+            worker.close()
+            self.workers.remove(worker)
+
+    def each(self, work: Callable[[Worker], None]) -> None:
+        with ThreadPoolExecutor(self.size, "tunerlab-build") as threads:
+            list(threads.map(work, self.workers))
+
+    def close(self) -> None:
+        while self.workers:
+            self.workers.pop().close()
+
+
+_crews: WeakKeyDictionary[Clock, Crew] = WeakKeyDictionary()

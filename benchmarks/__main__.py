@@ -18,6 +18,9 @@ BENCHMARKS = {
     "range-unmeasured": "ranges.unmeasured",
     "range-patching": "ranges.patching",
     "range-overhead": "ranges.overhead",
+    "models": "models.against_peers",
+    "models-batch": "models.batch_of_eight",
+    "models-metaschedule": "metaschedule_model.whole_model",
     "counts": "counts.across_devices",
     "live-transfer": "counts.live",
     "accuracy": "accuracy.held_out",
@@ -34,6 +37,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
 parser.add_argument("--seconds", type=float, default=30, help="of tuning for each kernel")
 parser.add_argument("--seed", type=int, default=0, help="draws the products' shapes")
+parser.add_argument("--models", nargs="+", help="only these, such as resnet-18")
+parser.add_argument("--model-seconds", type=float, default=120, help="of tuning for each model")
 options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is called {', '.join(unknown)}")

@@ -13,13 +13,13 @@ from tunerlab.workloads.operators import BatchMatmul, Conv2d
 _REST_S = 0.3  # every library's threads spin after their work
 
 
-def interleaved(contestants, rounds=5):
+def interleaved(contestants, rounds=5, seconds=0.07):
     """Each contestant's latency, from rounds in which they take turns on an idle machine."""
 
     def timer(function):
         time.sleep(_REST_S)
         timing.latency(function, 0.03)
-        return timing.latency(function, 0.07)
+        return timing.latency(function, seconds)
 
     timers = {name: partial(timer, function) for name, function in contestants.items()}
     with torch.inference_mode():

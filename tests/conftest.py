@@ -8,7 +8,10 @@ import pytest
 import torch
 
 import tunerlab as tl
-from tunerlab.search.registry import plug_ins
+from tunerlab.search.registry import STRATEGIES, plug_ins
+
+# FTuner measures a list of its own length, and only on our templates.
+OPEN_ENDED = [name for name in STRATEGIES if "ftuner" not in name]
 
 
 def workers(parent=None):
@@ -42,6 +45,14 @@ def assert_matches(result, expected):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Models' sessions leave their winners in the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(scope="session")

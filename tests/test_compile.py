@@ -247,13 +247,9 @@ def hooked():
     ],
     ids=["subclass", "hook", "bfloat16", "integers", "pool", "unfused"],
 )
-def test_what_cannot_be_tuned_is_left_to_pytorch_and_reported(module, x):
-    with pytest.warns(UserWarning, match="left to PyTorch"):
-        session = tl.tune(module, (x,))
-    fast = session.compile()
-    assert "left to PyTorch" in session.reason
-    assert "runs in PyTorch" in fast.report
-    assert torch.equal(fast(x), module(x))
+def test_what_is_not_a_plain_layer_is_traced_and_keeps_its_own_behaviour(module, x):
+    fast = tl.tune(module, (x,), strategy="ftuner_unmeasured").compile()
+    torch.testing.assert_close(fast(x), module(x))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,11 @@ CELLS = {
     "recorded": 'history = tl.datasets.bundled().select(["C2", "C6"])\n'
     "(board := Dashboard(history))",
     "alone": f"Progress(tl.read_logs('made.log', device={HOSTILE!r}))",
+    "model": "import torch\n"
+    "net = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.Linear(96, 32))\n"
+    "rows = ({0: torch.export.Dim('T', max=60)},)\n"
+    "session = tl.tune(net, (torch.ones(8, 64),), dynamic_shapes=rows, trials=8, history=False)\n"
+    "(board := Dashboard(session))",
     "busy": "session.wait()",
 }
 
@@ -43,6 +48,26 @@ def show(jupyter):
 
 def events(page):
     return ask(page, "[event['name'] for event in session.journal.contents.events]")
+
+
+def test_a_models_tasks_are_weighed_and_its_lengths_dragged(show):
+    board = show("model")
+    expect(board.block("tasks")).to_contain_text("x96x64")
+    board.set("Task", 1)
+    board.press("Only this task")
+    assert ask(board.page, "list(session.tasks['weight'])") == [0, 1]
+    board.press("Compile and time")
+    expect(board.block("layers").locator(".js-plotly-plot")).to_be_visible()
+    board.tab("Shapes", "patchwork", "padding", "funnel", "scores", "lengths")
+    board.set("T", 53)
+    expect(board.block("length")).to_contain_text("Rows: 53 = ")
+    assert board.figure("patchwork", "Math.max(...plot.calcdata.flat().map(p => p.y || 0))") == 53
+    board.press("Time every length")
+    until(lambda: board.figure("lengths", "plot.calcdata[0].length") == 60)
+    assert ask(board.page, "board.script").splitlines()[:2] == [
+        "session.weigh({'*': 0, 1: 1})",
+        "session.compile()",
+    ]
 
 
 def test_the_buttons_steer_a_session(show):

@@ -27,11 +27,22 @@ def grid(tmp_path_factory):
     return tl.read_logs(logs.landscape(tmp_path_factory.mktemp("logs") / "log", "cuda a100"))
 
 
+@pytest.fixture(scope="module")
+def model():
+    layers = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.Linear(32, 8))
+    shapes = ({0: torch.export.Dim("rows", max=9)},)
+    session = tl.tune(layers, (torch.ones(4, 16),), dynamic_shapes=shapes, trials=6, history=False)
+    session.compile()
+    return session
+
+
 @pytest.mark.parametrize("name", figures.__all__)
-def test_every_view_is_a_plotly_figure(name, history, grid):
+def test_every_view_is_a_plotly_figure(name, history, grid, model):
     source = tl.compare(["random"], grid, seeds=2, trials=4) if name == "curves" else history
     if name == "failures":
         source = failed(grid)
+    if getattr(figures, name).__module__.endswith((".model", ".shapes")):
+        source = model
     figure = getattr(figures, name)(source, *history.tasks[:1] * (name in WITH_A_TARGET))
     assert isinstance(figure, go.Figure)
     assert figure.data

@@ -1,8 +1,8 @@
 import logs
 import pytest
+from conftest import OPEN_ENDED
 
 import tunerlab as tl
-from tunerlab.search.registry import STRATEGIES
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +14,7 @@ def replay(history, /, **options):
     return tl.tune(history.tasks[0], device=tl.Replay(history), **{"seed": 0} | options)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", OPEN_ENDED)
 @pytest.mark.parametrize("sparse", [False, True], ids=["grid", "sparse"])
 def test_every_strategy_replays_recorded_configs_only(strategy, sparse, made_up):
     history = tl.datasets.bundled().select("C6", "sse") if sparse else made_up

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from conftest import new_search
+from conftest import OPEN_ENDED, new_search
 
 import tunerlab as tl
 from tunerlab.hardware import Hardware
 from tunerlab.models import features
 from tunerlab.search.annealing import diverse
-from tunerlab.search.registry import COST_MODELS, STRATEGIES
+from tunerlab.search.registry import COST_MODELS
 from tunerlab.search.state import choices
 from tunerlab.spaces.registry import space_for
 from tunerlab.spaces.space import Space
@@ -32,7 +32,7 @@ def run(search, rounds, count=8):
     return search.trials
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", OPEN_ENDED)
 class TestEveryStrategy:
     def test_fills_its_batches_with_new_valid_configs(self, strategy):
         trials = run(new_search(CONV, strategy), 4)
@@ -59,6 +59,17 @@ class TestEveryStrategy:
         search = new_search(small, strategy)
         assert len(run(search, 6)) == small.size == 21
         assert not len(search.ask(8))
+
+
+def test_ftuner_measures_a_short_list_within_the_restriction_and_stops():
+    search = new_search(CONV, "ftuner")
+    assert len(set(run(search, 4).identities())) == 12
+    search.choices = choices(CONV, {"tile_m": (2, 3), "algorithm": "direct"})
+    later = run(search, 4)[12:]
+    assert len(later) == 12
+    assert set(later["tile_m"]) <= {2, 3}
+    with pytest.raises(ValueError, match="FTuner needs the templates"):
+        new_search(Space(DENSE.operator, HARDWARE, {"a": [1]}), "ftuner", "mlp").ask(1)
 
 
 @pytest.mark.parametrize("name", COST_MODELS)

@@ -1,11 +1,12 @@
 """The ways into a session: `start`, `tune` and `open`."""
 
+import copy
 import os
 import secrets
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
@@ -31,10 +32,10 @@ from tunerlab.session import Session
 from tunerlab.spaces.space import Space
 from tunerlab.transfer import sources
 from tunerlab.workloads import layers
-from tunerlab.workloads.operators import Opaque, Operator
+from tunerlab.workloads.operators import Model, Opaque, Operator
 from tunerlab.workloads.workload import Weights, Workload
 
-WEIGHTS_NAME = "weights.safetensors"
+WEIGHTS_NAME, EXAMPLES_NAME = "weights.safetensors", "examples.safetensors"
 Past = Callable[[Space], Sequence[Trials] | None]
 
 _sessions: WeakValueDictionary[Path, Session] = WeakValueDictionary()
@@ -54,21 +55,24 @@ def start(
     dynamic_shapes: Any = None,
     path: str | os.PathLike[str] | None = None,
     seed: int | None = None,
+    tasks: Mapping[int | str, float] | Sequence[int | str] | None = None,
 ) -> Session:
-    """Start tuning in the background, and return at once.
+    """Start tuning in the background, and return at once; a whole model is traced first.
 
     `seconds` and `trials` are the session's whole budget, 30 seconds if both are left out. With
     a `path`, the same call again reattaches to the session, or resumes what is left of it.
+    `tasks` are the only ones of a model to tune, or their weights, as `Session.weigh` takes them.
     """
     called = time.monotonic()
     budget = Budget.of(seconds, trials)
     if seed is not None and not (isinstance(seed, Integral) and seed >= 0):
         raise ValueError(f"seed={seed!r}: expected a whole number of 0 or more")
+    model = plug_ins(strategy, cost_model)[1]
+    lessons = past(history, model)
     task = workload if isinstance(workload, Task) else None
     job = layers.read(workload if task is None else task.operator, example_inputs, dynamic_shapes)
     target = resolved(device, job.operator, task)
-    chosen = plug_ins(_usual(strategy, cost_model, history, job, target), cost_model)
-    lessons = past(history, chosen[1])
+    chosen = _chooser(strategy, cost_model, history, job, target)
     if isinstance(job.operator, Opaque):
         warnings.warn(
             f"{job.operator.name} is left to PyTorch: {job.operator.reason}", stacklevel=2
@@ -86,6 +90,9 @@ def start(
             session = _fresh(job, target, chosen, Journal(folder), seed, lessons)
         if folder:
             _sessions[folder] = session
+        if tasks is not None:
+            only = [tasks] if isinstance(tasks, str | int) else tasks
+            session.weigh(only if isinstance(only, Mapping) else {"*": 0} | dict.fromkeys(only, 1))
         session.start(budget or session.budget or Budget(DEFAULT_SECONDS), since=called)
     return session
 
@@ -118,8 +125,8 @@ def watch(session: Session) -> None:
 def open(path: str | os.PathLike[str], workload: Any = None, **options: Any) -> Session:  # noqa: A001
     """A stored session, to look at, resume or compile.
 
-    A layer is stored with its weights; pass `workload` to use other weights, or for a module
-    that was left to PyTorch. `strategy=`, `cost_model=`, `history=` and `device=` apply if it
+    A layer is stored with its weights; pass `workload` to use other weights, or to compile a
+    whole model. `strategy=`, `cost_model=`, `history=` and `device=` apply if it
     is resumed.
     """
     folder = _folder(path)
@@ -130,7 +137,8 @@ def open(path: str | os.PathLike[str], workload: Any = None, **options: Any) -> 
         raise FileNotFoundError(f"there is no session at {folder}: it has no {FILE_NAME}")
     job = _stored(journal)
     if workload is not None:
-        job = layers.again(workload, job)
+        held = read_weights(folder / EXAMPLES_NAME) if isinstance(job.operator, Model) else {}
+        job = layers.again(workload, job, [held[str(i)] for i in range(len(held))])
         _require_same(journal, job)
     elif journal.contents.header.get("weights"):
         job = replace(job, weights=lambda: read_weights(folder / WEIGHTS_NAME))
@@ -155,15 +163,23 @@ def _reopened(
             device = CPU(last.threads, last.isa)
     target = resolved(device, job.operator, contents.device)
     _require_same_kind(journal, target)
-    chosen = plug_ins(_usual(strategy, cost_model, history, job, target), cost_model)
-    return Session(job, target, chosen, journal, _seed(journal, None), past(history, chosen[1]))
+    chosen = _chooser(strategy, cost_model, history, job, target)
+    lessons = past(history, plug_ins(strategy, cost_model)[1])
+    return Session(job, target, chosen, journal, _seed(journal, None), lessons)
 
 
-def _usual(strategy: Any, cost_model: Any, history: Any, job: Workload, device: Device) -> Any:
-    """A range of shapes goes to FTuner, unless there is something to learn from or with."""
-    is_ranged = getattr(job.operator, "ranges", ()) and not isinstance(device, TaskReplay)
+def _chooser(strategy: Any, cost_model: Any, history: Any, job: Workload, device: Device) -> Any:
+    """From a task to its strategy and cost model. Each of a model's tasks has copies of its own."""
     is_plain = strategy is None and cost_model is None and history in (None, False)
-    return "ftuner" if is_ranged and is_plain else strategy
+
+    def chosen(task: Operator) -> Any:
+        # A range of shapes goes to FTuner, unless there is something to learn from or with.
+        if is_plain and getattr(task, "ranges", ()) and not isinstance(device, TaskReplay):
+            return plug_ins("ftuner", None)
+        given = strategy, cost_model
+        return plug_ins(*(given if task is job.operator else copy.deepcopy(given)))
+
+    return chosen
 
 
 def past(history: Any, model: Any) -> Past:
@@ -199,8 +215,9 @@ def _fresh(
     try:
         _require_same(journal, job)
         if not journal.contents.header:
-            if journal.folder and (taken := journal.folder / WEIGHTS_NAME).exists():
-                raise FileExistsError(f"{taken} belongs to no session; choose another path")
+            for name in (WEIGHTS_NAME, EXAMPLES_NAME):
+                if journal.folder and (taken := journal.folder / name).exists():
+                    raise FileExistsError(f"{taken} belongs to no session; choose another path")
             about = {"workload": job.describe(), "weights": bool(job.weights), "seed": seed}
             journal.append("header", format=FORMAT, **about)
         _store_weights(journal, job)
@@ -213,6 +230,9 @@ def _fresh(
 def _store_weights(journal: Journal, job: Workload) -> None:
     if journal.folder and job.weights:
         write_tensors(journal.folder / WEIGHTS_NAME, delivery.snapshot(job, {}))
+    if journal.folder and job.captured:
+        examples = {str(i): x for i, x in enumerate(job.captured.examples)}
+        write_tensors(journal.folder / EXAMPLES_NAME, examples)
 
 
 def _seed(journal: Journal, seed: Any) -> int:
@@ -228,6 +248,8 @@ def _folder(path: str | os.PathLike[str]) -> Path:
 
 def resolved(device: Any, operator: Operator, recorded_on: Task | str | None) -> Device:
     """From `device=` to the device for one operator."""
+    if isinstance(device, Replay) and isinstance(operator, Model):
+        raise ValueError("a replay answers for one task, not a model; tune one of history.tasks")
     if isinstance(device, Replay):
         return device.of(operator, recorded_on)
     if device is None or (isinstance(device, str) and device.lower() == "cpu"):

@@ -53,6 +53,7 @@ def tune(
         typer.Argument(
             help="A name in the catalogue, such as C2; "
             "a call of tl.ops, such as 'dense(128, 768, 768)'; "
+            "a model from torch.export.save, which is a program and must be trusted; "
             "or the folder of a stored session, to give it more budget."
         ),
     ],
@@ -61,7 +62,7 @@ def tune(
     threads: Annotated[int | None, typer.Option(help="Use fewer cores.")] = None,
     isa: Annotated[str | None, typer.Option(help="avx512, avx2, sse or neon.")] = None,
     strategy: Annotated[
-        str | None, typer.Option(help="guided, autotvm, moses, genetic, random or grid.")
+        str | None, typer.Option(help="guided, autotvm, moses, ftuner, genetic, random or grid.")
     ] = None,
     cost_model: Annotated[
         str | None, typer.Option(help="corrected, analytic, boosted_trees, mlp, attention, ...")
@@ -77,9 +78,10 @@ def tune(
     ] = None,
     save: Annotated[Path | None, typer.Option(help="Write the result here, for tl.load.")] = None,
 ) -> None:
-    """Tune one operator on this CPU, and print the result."""
+    """Tune an operator or a model on this CPU, and print the result."""
     is_stored = os.path.exists(workload) and not spelling.catalogued(workload)
-    operator = None if is_stored else spelling.operator(workload)[0]
+    is_model = workload.lower().endswith(".pt2")
+    operator: Any = None if is_stored or is_model else spelling.operator(workload)[0]
     if save and save.is_dir():
         raise ValueError(f"--save {save} is a folder; name a file")
     from tunerlab.api import read_weights, watch
@@ -88,6 +90,10 @@ def tune(
     device = tl.CPU(threads, isa) if threads is not None or isa else None
     options: dict[str, Any] = {"device": device, "strategy": strategy, "cost_model": cost_model}
     options["history"] = False if history == ["none"] else history or None
+    if is_model:
+        from tunerlab.graph.reading import from_file
+
+        operator = from_file(Path(workload))
     if operator:
         session = tl.start(
             operator, seconds=seconds, trials=trials, path=path, seed=seed, **options
@@ -97,12 +103,15 @@ def tune(
         if seconds is not None or trials is not None or session.progress < 1:
             session.resume(seconds=seconds, trials=trials)
     watch(session)
+    fast = session.compile(**given) if save or is_model else None
     print(session)
-    if save:
-        fast = session.compile(**given)
+    if fast is not None and save:
         fast.save(save)
-        print(f"Saved to {save}: {fast.report}.")
-    if session.summary().config is None:
+    if fast is not None:
+        print(
+            f"{f'Saved to {save}' if save else 'Not saved, as there is no --save'}: {fast.report}."
+        )
+    if not is_model and "ok" not in session.summary().statuses and fast is None:
         raise typer.Exit(1)
 
 

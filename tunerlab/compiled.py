@@ -168,10 +168,13 @@ def solved(patterns: tuple[Shape, ...], shapes: tuple[Shape, ...]) -> sizes.Size
     )
 
 
-def load(path: str | os.PathLike[str]) -> Compiled:
+def load(path: str | os.PathLike[str]) -> Any:
     """A function written by `save`. It is a program: load only files that you trust."""
     file = archive.Reader(path)
-    about = file.about
+    if "network" in (about := file.about):
+        from tunerlab.graph import network
+
+        return network.load(file)
     weights = {name: file.tensor(stored) for name, stored in about["weights"].items()}
     routine = about["routine"] and file.routine(about["routine"])
     return Compiled(Workload.from_description(about["workload"]), weights, routine, about["report"])

@@ -2,13 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from statistics import geometric_mean
 from typing import Any
 
 import torch
 
 from tunerlab import sweep
+from tunerlab.arrays import Shelf
 from tunerlab.compiled import Compiled
 from tunerlab.dispatch import Choice
 from tunerlab.routine import Code, Routine
@@ -16,7 +16,8 @@ from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
 from tunerlab.workloads import cases
-from tunerlab.workloads.operators import Builtin
+from tunerlab.workloads.between import Pointwise
+from tunerlab.workloads.operators import Builtin, Opaque
 from tunerlab.workloads.workload import Weights, Workload
 
 _RACE_S = 0.25
@@ -49,7 +50,8 @@ def in_pytorch(workload: Workload, weights: Weights, why: str) -> Compiled:
             raise ValueError(
                 f"{workload.operator.name} is not stored; pass it again: tl.open(path, workload)"
             )
-        workload = replace(workload, module=copy.deepcopy(workload.module))
+        opaque = Opaque(workload.operator.name, why)
+        workload = Workload(opaque, module=copy.deepcopy(workload.module))
     return Compiled(workload, weights, None, f"runs in PyTorch, because {why}")
 
 
@@ -65,10 +67,14 @@ def codes(space: Space, choice: Choice) -> list[tuple[Code, Plan | None]]:
 
 
 def routine(
-    space: Space, choice: Choice, built: list[tuple[Code, Plan | None]], weights: Weights
+    space: Space,
+    choice: Choice,
+    built: list[tuple[Code, Plan | None]],
+    weights: Weights,
+    shelf: Shelf | None = None,
 ) -> Routine:
     """The `codes` of a choice, with one layer's weights packed for them."""
-    pack = Packer({name: weight.numpy() for name, weight in weights.items()})
+    pack = Packer({name: weight.numpy() for name, weight in weights.items()}, shelf)
     limits = [part.operator.flops for part in space.parts]
     return Routine(
         space.operator,
@@ -85,8 +91,12 @@ def mismatch(made: Routine, weights: Weights) -> str | None:
     odd = [{r: max(n - 1, r.low) for r, n in sample.items()} for sample in operator.samples]
     # Every second sample, and the first that each kernel runs.
     firsts = {made.position(sizes): i for i, sizes in reversed(list(enumerate(odd)))}
-    for sizes in (odd[i] for i in {*range(0, len(odd), 2), *firsts.values()}):
-        case, (_, kernel, rest) = cases.builtin_case(operator.at(sizes), arrays), made.bind(sizes)
+    checks = [(odd[i], 1.0) for i in {*range(0, len(odd), 2), *firsts.values()}]
+    if isinstance(operator, Pointwise):  # Relax may drop an option, such as a clamp's bound
+        checks += [(odd[len(odd) // 2], scale) for scale in (10, 1e4, 1e12)]
+    for sizes, scale in checks:
+        case = cases.builtin_case(operator.at(sizes), arrays, scale)
+        _, kernel, rest = made.bind(sizes)
         output = torch.full_like(torch.from_numpy(case.expected[0]), torch.nan).contiguous()
         kernel(*map(torch.from_numpy, case.inputs), output, *rest)
         if wrong := case.mismatch([output.numpy()]):

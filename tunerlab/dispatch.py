@@ -8,6 +8,7 @@ import numpy as np
 
 MOST_KERNELS = 4
 _WORTHWHILE = 0.003  # of the mean latency, for one more kernel
+_PACKING = ("algorithm", "winograd_tile", "vector_axis", "pack", "lanes", "tile_n")
 
 
 def few(latencies: np.ndarray, most: int = MOST_KERNELS, gain: float = _WORTHWHILE) -> list[int]:
@@ -31,12 +32,20 @@ class Choice:
     by_sample: Sequence[int]
 
     @classmethod
-    def among(cls, configs: Sequence[dict[str, Any]], latencies: Any) -> "Choice":
+    def among(
+        cls, configs: Sequence[dict[str, Any]], latencies: Any, one_layout: bool = False
+    ) -> "Choice":
+        """With `one_layout`, only of configs that can share their packed weights."""
         table = np.asarray(latencies, float).reshape(len(configs), -1)
-        chosen = few(table)
+        layouts = [[config.get(name) for name in _PACKING if one_layout] for config in configs]
+        groups = (np.flatnonzero([own == layout for own in layouts]) for layout in layouts)
+        options = (group[few(table[group])] for group in groups)
+        chosen = min(options, key=lambda rows: np.log(table[rows].min(axis=0)).mean())
         return cls([configs[i] for i in chosen], table[chosen].argmin(axis=0).tolist())
 
 
-def ranked(configs: Sequence[dict[str, Any]], latencies: Any) -> list[Choice]:
+def ranked(
+    configs: Sequence[dict[str, Any]], latencies: Any, one_layout: bool = False
+) -> list[Choice]:
     """The best choice, and then the best without the first config, and so on."""
-    return [Choice.among(configs[i:], latencies[i:]) for i in range(len(configs))]
+    return [Choice.among(configs[i:], latencies[i:], one_layout) for i in range(len(configs))]

@@ -1,4 +1,4 @@
-"""The thread that drives a session's loop, and the states that it moves through."""
+"""The thread that drives a session's loops, and the states that it moves through."""
 
 import atexit
 import math
@@ -11,11 +11,18 @@ from typing import Any, Literal
 
 from tunerlab.budget import Budget, Clock
 from tunerlab.journal import Journal, JournalInUseError
-from tunerlab.loop import Loop
+from tunerlab.team import Team
 
 State = Literal["running", "paused", "finished", "stopped", "failed"]
 SPENT = "the budget is spent"
-_ASIDES = ("restrict", "configure", "hand", "sweep")  # events that leave the state as it is
+_ASIDES = (
+    "restrict",
+    "configure",
+    "hand",
+    "sweep",
+    "weigh",
+    "profile",
+)  # events that leave the state as it is
 _IDLE_S = 120  # paused for this long, a session lets its workers go
 
 
@@ -25,8 +32,8 @@ class Driver:
     `alone` is always taken before `_changed`, never after it.
     """
 
-    def __init__(self, loop: Loop | None, journal: Journal, clock: Clock) -> None:
-        self.loop, self.journal, self.clock = loop, journal, clock
+    def __init__(self, team: Team | None, journal: Journal, clock: Clock) -> None:
+        self.team, self.journal, self.clock = team, journal, clock
         marks = [event for event in journal.contents.events if event["name"] not in _ASIDES]
         last = marks[-1] if marks else {}
         self.state: State = last.get("state", "stopped")
@@ -64,8 +71,8 @@ class Driver:
         self.journal.acquire()
         try:
             self.clock.restore(self.journal.contents.phases)
-            if self.loop:
-                self.loop.begin()
+            if self.team:
+                self.team.begin()
         except BaseException:
             self.journal.release()
             raise
@@ -107,11 +114,12 @@ class Driver:
             return self.state != "running"
 
     def note(self, name: str, **details: Any) -> None:
+        details = {key: value for key, value in details.items() if value is not None}
         self.journal.append("event", name=name, elapsed_s=round(self.clock.elapsed_s, 4), **details)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Have the loop. Whoever waits holds the door, and so goes ahead of the next round."""
+        """Have the loops. Whoever waits holds the door, and so goes ahead of the next round."""
         if threading.current_thread() is self._owner:
             yield
             return
@@ -125,18 +133,18 @@ class Driver:
             self._work.release()
 
     @contextmanager
-    def writing(self) -> Iterator[Loop]:
-        """Use the loop from outside a run, and store what comes of it if the journal allows."""
-        assert self.loop is not None
+    def writing(self) -> Iterator[Any]:
+        """Use the loops from outside a run, and store what comes of it if the journal allows."""
         if self.active:
-            yield self.loop
+            yield self.team
             return
         with suppress(JournalInUseError, OSError):
             self.journal.acquire()
         try:
-            yield self.loop
+            yield self.team
         finally:
-            self.loop.runner.close()
+            if self.team:
+                self.team.close()
             self.journal.release()
 
     def _run(self) -> None:
@@ -148,8 +156,8 @@ class Driver:
         with self._changed:
             self._wanted = "stop"
         with self.alone():
-            if self.loop:
-                self.loop.runner.close()
+            if self.team:
+                self.team.close()
             with self._changed:
                 self.clock.stop()
                 with suppress(OSError):
@@ -161,23 +169,23 @@ class Driver:
                 self._changed.notify_all()
 
     def _rounds(self) -> tuple[State, str]:
-        loop = self.loop
-        if loop is None:
-            return "finished", "there is nothing to tune, so it is left to PyTorch"
+        team = self.team
+        if team is None:
+            return "finished", "there is nothing to tune"
         reason = None
-        while reason is None and self._proceed(loop):
+        while reason is None and self._proceed(team):
             with self.alone():
-                reason = self._round(loop)
+                reason = self._round(team)
         with self.alone():
             if self._wanted == "stop":
-                loop.decide(loop.final_seconds(min(self.clock.elapsed_s, 10)))
+                team.decide(min(self.clock.elapsed_s, 10))
                 return "stopped", "on request"
             self._wanted = "stop"
             left_s = (self.budget.seconds or math.inf) - self.clock.elapsed_s
-            loop.decide(min(loop.final_seconds(self.budget.seconds), max(left_s, 0.3)))
+            team.decide(self.budget.seconds, left_s)
         return "finished", reason or SPENT
 
-    def _proceed(self, loop: Loop) -> bool:
+    def _proceed(self, team: Team) -> bool:
         """Sit out a pause. False if the session is to stop."""
         while True:
             with self._changed:
@@ -190,25 +198,25 @@ class Driver:
                 woken = self._changed.wait_for(lambda: self._wanted != "pause", _IDLE_S)
             if not woken:
                 with self.alone():
-                    loop.runner.close()
+                    team.close()
 
-    def _round(self, loop: Loop) -> str | None:
-        stepping, done = self._wanted == "step", len(loop.search.trials)
+    def _round(self, team: Team) -> str | None:
+        stepping, done = self._wanted == "step", team.count
+        reserved_s = team.final_seconds(self.budget.seconds) if done else 0
 
         def progress() -> float:
-            reserved_s = loop.final_seconds(self.budget.seconds) if done else 0
             return self.budget.progress(self.clock.elapsed_s + reserved_s, done)
 
-        loop.search.progress = min(progress(), 1)
+        so_far = min(progress(), 1)
         if stepping:
-            reason = loop.round(None, lambda: self._wanted == "stop")
+            reason = team.round(None, so_far, lambda: self._wanted == "stop")
             with self._changed:
                 self._wanted = "pause" if self._wanted == "step" else self._wanted
             return reason
-        if loop.search.progress >= 1:
+        if so_far >= 1:
             return SPENT
         left = self.budget.trials and self.budget.trials - done
-        return loop.round(left, lambda: self._wanted != "run" or progress() >= 1)
+        return team.round(left, so_far, lambda: self._wanted != "run" or progress() >= 1)
 
     def _abandon(self) -> None:
         """At exit, leave no worker, and no thread inside a library that is being torn down."""

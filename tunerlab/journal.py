@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 import orjson
 
 from tunerlab import dispatch
@@ -61,17 +60,20 @@ class Ranking:
     peak_gflops: float | None
     samples_s: list[list[float]] | None = None  # of each config, on each sampled shape of a range
     baselines_s: list[float] | None = None
+    task: str | None = None  # of a model
 
     @property
     def choices(self) -> list[dispatch.Choice]:
         """What to run, the best first."""
-        return dispatch.ranked(self.configs, self.samples_s or self.latencies_s)
+        return dispatch.ranked(self.configs, self.samples_s or self.latencies_s, bool(self.task))
 
     @property
     def chosen_s(self) -> list[float]:
         """The best choice's latency on each sampled shape."""
-        table = np.reshape(self.samples_s or self.latencies_s, (len(self.configs), -1))
-        return table[dispatch.few(table)].min(axis=0).tolist()
+        best, table = self.choices[0], self.samples_s or [[own] for own in self.latencies_s]
+        return [
+            table[self.configs.index(best.configs[at])][i] for i, at in enumerate(best.by_sample)
+        ]
 
     def decides(self, trials: int) -> bool:
         """Whether it names the winner of that many trials."""
@@ -137,11 +139,22 @@ class Contents:
     def _labelled(self, result: Any) -> Any:
         return replace(result, device=result.device + self._suffix) if self._suffix else result
 
-    def trials_on(self, device: str) -> list[Trial]:
-        return [trial for trial in self.trials if trial.device == device]
+    def trials_on(self, device: str, task: str | None = None) -> list[Trial]:
+        """`task` picks one of a model's."""
+        return [t for t in self.trials if t.device == device and task in (None, t.task)]
 
-    def rankings_on(self, device: str) -> list[Ranking]:
-        return [ranking for ranking in self.rankings if ranking.device == device]
+    def rankings_on(self, device: str, task: str | None = None) -> list[Ranking]:
+        return [r for r in self.rankings if r.device == device and task in (None, r.task)]
+
+    def latest(self, name: str, task: str | None = None) -> Record:
+        """The last event of a name, or an empty record."""
+        found = (e for e in self.events[::-1] if e["name"] == name and e.get("task") == task)
+        return next(found, {})
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """Of the tasks that the user has weighted."""
+        return dict(self.latest("weigh").get("weights", {}))
 
     def _reach(self, elapsed_s: float) -> None:
         """Account for a round that was cut off before it could record its phases."""

@@ -14,7 +14,7 @@ from tunerlab.candidates import Candidates, Trials
 from tunerlab.devices.interface import Cancelled, Device
 from tunerlab.devices.process import CancelledError
 from tunerlab.hardware import Hardware
-from tunerlab.journal import Journal, Ranking, versions
+from tunerlab.journal import Journal, Ranking
 from tunerlab.models.interface import CostModel
 from tunerlab.search import ftuner
 from tunerlab.search.state import Search, Strategy, choices
@@ -26,6 +26,10 @@ _FIRST_BATCH = 2  # small, so that the first result comes early
 _MAX_BATCH = 64
 _BASELINES = 5
 _HOPELESS = 32  # failures with no success among them
+
+
+def _is_of(a: Space, b: Space) -> bool:
+    return a.operator == b.operator and a.hardware.name == b.hardware.name
 
 
 class Loop:
@@ -40,8 +44,13 @@ class Loop:
         clock: Clock,
         seed: int,
         history: Sequence[Trials] | None,
+        task: str | None = None,
     ) -> None:
-        self.space, self.journal, self.clock = space, journal, clock
+        """`task` is its name, if it is one of a model's."""
+        self.space, self.journal, self.clock, self.task = space, journal, clock, task
+        # What earlier sessions found for this very task and device, which is measured first.
+        same = [t for t in history or () if task and _is_of(t.space, space)]
+        self.known = [config for t in same for config in t.fastest(2) if space.has(config)]
         self.runner = device.runner(space, clock)
         self.device = space.hardware.name
         self.search = Search(space, *plug_ins, np.random.default_rng(seed), history)
@@ -49,17 +58,6 @@ class Loop:
         self._told = 0
         self._baseline_due_s = 0.0
         self._hints = Candidates(space, np.empty(0))
-
-    def begin(self) -> None:
-        """Record who measures from here on, and learn what the journal holds."""
-        cpu = self.space.hardware
-        self.journal.append(
-            "run",
-            **{"hardware": asdict(cpu)} if isinstance(cpu, Hardware) else {"replays": cpu.name},
-            versions=versions(),
-            **self.plug_ins,
-        )
-        self.recall()
 
     @property
     def plug_ins(self) -> dict[str, Any]:
@@ -73,19 +71,22 @@ class Loop:
             return names | {"exploration": float(strategy.exploration)}
         return names
 
+    @property
+    def trials(self) -> list[Trial]:
+        return self.journal.contents.trials_on(self.device, self.task)
+
     def recall(self) -> None:
-        trials = self.journal.contents.trials
-        self.search.tell(self._known([t for t in trials[self._told :] if t.device == self.device]))
-        self._told = len(trials)
-        for event in self.journal.contents.events:
-            if event["name"] == "restrict":
-                with suppress(ValueError):  # it named values of another device's space
-                    self.restrict(event["knobs"])
+        """Learn what the journal holds."""
+        contents, own = self.journal.contents, self.trials
+        self.search.tell(self._known(own[self._told :]))
+        self._told = len(own)
+        with suppress(ValueError):  # it named values of another device's space
+            self.restrict(contents.latest("restrict", self.task).get("knobs", {}))
         # Other devices' winners are good guesses, but only a measurement here makes one a trial.
-        others = dict.fromkeys(t.device for t in trials if t.device != self.device)
-        self._hints = self._hints[:0]
+        others = dict.fromkeys(t.device for t in contents.trials if t.device != self.device)
+        self._hints = Candidates(self.space, self.space.rows(self.known))
         for device in others:
-            theirs = self._known(self.journal.contents.trials_on(device))
+            theirs = self._known(contents.trials_on(device, self.task))
             self._hints += theirs.fastest(max(1, FINALISTS // len(others)))
 
     def restrict(self, knobs: dict[str, list[Any]]) -> None:
@@ -97,24 +98,31 @@ class Loop:
         rows = self.space.rows(trial.config for trial in known)
         return Trials(self.space, rows, np.array([trial.latency_s for trial in known], float))
 
-    def round(self, most: int | None, cancelled: Cancelled) -> str | None:
-        """Measure one batch of up to `most`. Return the reason if the search cannot go on."""
+    def round(
+        self, most: int | None, cancelled: Cancelled, borrowed: Candidates | None = None
+    ) -> str | None:
+        """Measure one batch of up to `most`, beginning with other tasks' `borrowed` winners.
+        Return the reason if the search cannot go on."""
         search = self.search
         # Each trial tells the model less as they add up, and a refit costs more.
         usual = max(self.runner.batch, min(len(search.trials) // 16, _MAX_BATCH))
         count = getattr(search.strategy, "batch", usual)
-        count = min(count, count if len(search.trials) else _FIRST_BATCH, most or count)
+        first = 2 * _FIRST_BATCH if self.task else _FIRST_BATCH
+        count = min(count, count if len(search.trials) else first, most or count)
         with suppress(CancelledError), self.runner.turn(cancelled):
             with self.clock.phase("search"):
                 if not self.is_unmeasured:
                     self.runner.prepare()
                 search.choices = self._choices
                 batch = search.fresh(self._hints)[:count] or search.ask(count)
+                if borrowed and len(batch):
+                    batch = search.fresh(batch[:1] + borrowed + batch)[:count]
                 predicted = search.predict(batch)
             if not len(batch):
                 return self._why_nothing() if search.choices is self._choices else None
             self._measure(batch, predicted, cancelled)
-            if isinstance(self.space.hardware, Hardware) and len(self.space.parts) == 1:
+            is_plain = len(self.space.parts) == 1 and not self.task
+            if isinstance(self.space.hardware, Hardware) and is_plain:
                 self._time_baseline(cancelled)
         self.journal.append("clock", phases=self.clock.phases)
         if (
@@ -134,7 +142,10 @@ class Loop:
 
     def _time_baseline(self, cancelled: Cancelled) -> None:
         """For the lines that progress is drawn against: a few times, as one may be disturbed."""
-        began_s, done = self.clock.elapsed_s, len(self.journal.contents.rankings_on(self.device))
+        began_s, done = (
+            self.clock.elapsed_s,
+            len(self.journal.contents.rankings_on(self.device, self.task)),
+        )
         if self.search.trials.ok.any() and done < _BASELINES and began_s >= self._baseline_due_s:
             self._race([], 0, cancelled)
             self._baseline_due_s = began_s + max(2, 30 * (self.clock.elapsed_s - began_s))
@@ -149,7 +160,7 @@ class Loop:
         return "every config in the space has been measured"
 
     def why_none_succeeded(self) -> str:
-        own = self.journal.contents.trials_on(self.device)
+        own = self.trials
         if not own:
             return self._why_nothing()
         return f"all {len(own)} candidates failed, the last with {own[-1].status}: {own[-1].error}"
@@ -180,11 +191,19 @@ class Loop:
                 )
 
     def choices(self) -> list[dispatch.Choice]:
-        """What to run, the best first: the finalists, or with none the best predicted."""
-        ranking = self.ranking()
-        if ranking and ranking.configs:
+        """What to run, the best first: the finalists, or if nothing was tried the best predicted."""
+        if (ranking := self.ranking()) and ranking.configs:
             return ranking.choices
-        return ftuner.forecast(self.space, self._choices) if self.is_unmeasured else []
+        if self.trials or "plan" not in self.space.offers:
+            return []
+        search, count = self.search, len(self.space.parts)
+        search.choices = self._choices
+        guesses = search.fresh(Candidates(self.space, self.space.rows(self.known)))
+        if len(guesses):  # each is taken where the analytic model likes it best
+            return dispatch.ranked(list(guesses), ftuner.cycles(guesses), bool(self.task))
+        if count > 1 or self.is_unmeasured:
+            return ftuner.forecast(self.space, self._choices, bool(self.task))
+        return [dispatch.Choice([config], [0]) for config in search.best(search.ask(8), 3)]
 
     @property
     def is_unmeasured(self) -> bool:
@@ -193,26 +212,32 @@ class Loop:
 
     def ranking(self) -> Ranking | None:
         """The latest race on this device."""
-        return next(reversed(self.journal.contents.rankings_on(self.device)), None)
+        return next(reversed(self.journal.contents.rankings_on(self.device, self.task)), None)
 
     def is_decided(self) -> bool:
         """Whether a race has named the winner of all the trials so far."""
         ranking = self.ranking()
-        return bool(ranking and ranking.decides(self._count()))
+        return bool(ranking and ranking.decides(len(self.trials)))
 
-    def _count(self) -> int:
-        return len(self.journal.contents.trials_on(self.device))
+    @property
+    def _slow_s(self) -> float:
+        """Two calls of each of the two fastest, on every sampled shape."""
+        parts, slow_s = self.space.parts, 2 * self.search.trials.fastest(2).latency_s.sum()
+        if len(parts) > 1:
+            slow_s *= sum(part.operator.flops for part in parts) / self.space.operator.flops
+        return float(slow_s + 0.02 * (len(parts) - 1))
+
+    @property
+    def least_race_s(self) -> float:
+        return 0.15 + 3 * self._slow_s
 
     def final_seconds(self, budget_s: float | None) -> float:
         """The time to keep for the race: a twentieth of the budget, or what slow kernels need."""
         if not isinstance(self.space.hardware, Hardware):
             return 0.0
         budget_s, ranking = budget_s or 10, self.ranking()
-        slow_s = 2 * self.search.trials.fastest(2).latency_s.sum()
+        slow_s = self._slow_s
         slow_s += 2 * (ranking.baseline_s or 0) if ranking and self.space.offers & {"plan"} else 0
-        if len(self.space.parts) > 1:  # a race on each sampled shape, with five contestants
-            slow_s *= sum(p.operator.flops for p in self.space.parts) / self.space.operator.flops
-            slow_s += 0.02 * len(self.space.parts)
         return float(np.clip(budget_s / 20, 0.3, 2) + min(4 * slow_s, budget_s / 3))
 
     def decide(self, seconds: float) -> None:
@@ -224,10 +249,14 @@ class Loop:
         affordable = np.cumsum(6 * finalists.latency_s) < seconds
         contenders = affordable & (finalists.latency_s < 1.25 * finalists.latency_s[0])
         configs = list(finalists[: max(2, contenders.sum())])
-        own = [t for t in self.journal.contents.trials_on(self.device) if t.samples_s]
+        own = [t for t in self.trials if t.samples_s]
         if own:  # a range of shapes: those that are fastest together
             together = dispatch.few(np.array([t.samples_s for t in own]), gain=0)
             configs = [own[i].config for i in together]
+            if self.task:  # and those that would be, if they had to share their packed weights
+                table = [t.samples_s for t in own]
+                shared = dispatch.Choice.among([t.config for t in own], table, True).configs
+                configs = [*shared, *(config for config in configs if config not in shared)][:4]
         if (ranking := self.ranking()) and ranking.configs and ranking.configs[0] not in configs:
             configs += [config for config in self.search.trials if config == ranking.configs[0]]
         with self.runner.turn(lambda: False):
@@ -240,12 +269,13 @@ class Loop:
         order = [i for i in np.argsort(race.latencies_s) if math.isfinite(race.latencies_s[i])]
         ranking = Ranking(
             self.device,
-            self._count(),
+            len(self.trials),
             [configs[i] for i in order],
             [race.latencies_s[i] for i in order],
             race.baseline_s,
             race.peak_gflops,
             race.samples_s and [race.samples_s[i] for i in order],
             race.baselines_s,
+            self.task,
         )
         self.journal.append("ranking", **asdict(ranking))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
+import fnmatch
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from numbers import Real
+from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from tunerlab import delivery, summary, sweep, trial
 from tunerlab.budget import Budget, Clock
 from tunerlab.candidates import Candidates, Trials
 from tunerlab.compiled import Compiled
+from tunerlab.devices import turns
 from tunerlab.devices.interface import Device
 from tunerlab.driver import SPENT, Driver, State
 from tunerlab.history import export
@@ -24,11 +27,15 @@ from tunerlab.models.interface import CostModel
 from tunerlab.search import registry
 from tunerlab.search import state as search_state
 from tunerlab.spaces.space import Config, Space
-from tunerlab.workloads.operators import Builtin, Function, Opaque
+from tunerlab.team import Team
+from tunerlab.workloads.layers import LeftToPyTorchError
+from tunerlab.workloads.operators import Builtin, Function, Model, Opaque, Operator, tasks_of
 from tunerlab.workloads.workload import Weights, Workload
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from tunerlab.graph.network import Network
 
 
 class Session:
@@ -42,18 +49,26 @@ class Session:
         self,
         workload: Workload,
         device: Device,
-        plug_ins: tuple[search_state.Strategy, CostModel],
+        plug_ins: Callable[[Operator], tuple[search_state.Strategy, CostModel]],
         journal: Journal,
         seed: int,
         history: Callable[[Space], Sequence[Trials] | None],
     ) -> None:
         self.workload, self.journal, self.clock = workload, journal, Clock()
         self.clock.restore(journal.contents.phases)
-        loop = None
-        if not isinstance(workload.operator, Opaque):
-            space = device.space(workload.operator)
-            loop = Loop(space, device, plug_ins, journal, self.clock, seed, history(space))
-        self._driver = Driver(loop, journal, self.clock)
+        self.root, self._device = self, device
+        self.task_name: str | None = None
+        operator, loops = workload.operator, {}
+        layers = operator.layers if isinstance(operator, Model) else [()]
+        for task in () if isinstance(operator, Opaque) else tasks_of(operator):
+            space, name = device.space(task), task.name if task is not operator else None
+            rest = journal, self.clock, seed, history(space), name
+            loops[task.name] = Loop(space, device, plug_ins(task), *rest)
+        counts = dict(zip(loops, map(len, layers), strict=False))
+        remembers = any(loop.task and loop.search.history is None for loop in loops.values())
+        self._driver = Driver(
+            Team(loops, counts, remembers) if loops else None, journal, self.clock
+        )
 
     @property
     def state(self) -> State:
@@ -64,10 +79,64 @@ class Session:
         return self._driver.reason
 
     @property
-    def _loop(self) -> Loop:
-        if self._driver.loop is None:
+    def _team(self) -> Team:
+        if self._driver.team is None:
             raise ValueError(f"{self.workload.operator.name} has nothing to tune")
-        return self._driver.loop
+        return self._driver.team
+
+    @property
+    def _loop(self) -> Loop:
+        if self.task_name is None and len(self._team.loops) > 1:
+            raise ValueError(
+                f"{self.workload.operator.name} has {len(self._team.loops)} tasks; choose one, as "
+                "in session.task(0). They are listed in session.tasks"
+            )
+        return self._team.loops[self.task_name] if self.task_name else self._team.first
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        """A row for each distinct task: its layers, its weight, and what tuning has made of it."""
+        import pandas as pd
+
+        return pd.DataFrame(summary.task_rows(self.root), columns=list(summary.TASK_COLUMNS))
+
+    def task(self, which: int | str) -> Session:
+        """One task of a model, to look at and steer: by its row in `tasks`, its name, or a layer's.
+        Its budget and its state are the whole session's."""
+        view, name = copy.copy(self.root), self._names(which)[0]
+        if len(self._names(which)) > 1:
+            raise ValueError(
+                f"{which!r} matches {len(self._names(which))} tasks; see session.tasks"
+            )
+        if (loop := self._team.loops[name]).task:
+            view.task_name, view.workload = name, Workload.of(loop.space.operator)
+        return view
+
+    def _names(self, which: int | str) -> list[str]:
+        """Of the tasks at a position, of a name, or with a layer that matches a pattern."""
+        names = list(self._team.loops)
+        if isinstance(which, Integral) and -len(names) <= which < len(names):
+            return [names[int(which)]]
+        layers = getattr(self.root.workload.operator, "layers", [()])
+        pairs = zip(names, layers, strict=True)
+        found = [n for n, own in pairs if which == n or fnmatch.filter((n, *own), str(which))]
+        if not found:
+            raise ValueError(
+                f"no task or layer matches {which!r}; they are listed in session.tasks"
+            )
+        return [str(which)] if which in names else found
+
+    def weigh(self, weights: Mapping[int | str, float]) -> None:
+        """Scale tasks' claims on the budget, from the next batch on. 0 leaves a task alone.
+
+        A key is a row of `tasks`, or a task's or a layer's name in which `*` matches anything.
+        """
+        for weight in weights.values():
+            if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+                raise ValueError(f"a weight of {weight!r}: expected a number of 0 or more")
+        given = {n: float(weight) for which, weight in weights.items() for n in self._names(which)}
+        with nullcontext() if self.active else self._driver.alone(), self._driver.writing():
+            self._driver.note("weigh", weights=self.journal.contents.weights | given)
 
     @property
     def space(self) -> Space:
@@ -77,18 +146,18 @@ class Session:
     @property
     def plug_ins(self) -> dict[str, Any]:
         """The names of the `strategy` and the `cost_model`, and the strategy's `exploration`."""
-        return self._loop.plug_ins
+        return (self._loop if self.task_name else self._team.first).plug_ins
 
     @property
     def restriction(self) -> dict[str, list[Any]]:
         """The values that the search is confined to, by knob."""
-        latest = (e["knobs"] for e in self.journal.contents.events[::-1] if e["name"] == "restrict")
-        return dict(next(latest, {}))
+        return dict(self.journal.contents.latest("restrict", self._loop.task).get("knobs", {}))
 
     @property
     def trials(self) -> pd.DataFrame:
         """A row a trial, in order."""
-        return trial.table(self.journal.contents.trials[:])
+        trials = self.journal.contents.trials[:]
+        return trial.table(t for t in trials if self.task_name in (None, t.task))
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the trials to a .csv or a .parquet file."""
@@ -170,9 +239,9 @@ class Session:
         kept = {name: [values[i] for i in own] for (name, values), own in pairs if name in knobs}
         # A round in progress is not waited for: it notices, and drops the rest of its batch.
         exclusive = nullcontext() if self.active else self._driver.alone()
-        with exclusive, self._driver.writing() as loop:
-            loop.restrict(kept)
-            self._driver.note("restrict", knobs=kept)
+        with exclusive, self._driver.writing():
+            self._loop.restrict(kept)
+            self._driver.note("restrict", knobs=kept, task=self._loop.task)
 
     def between_rounds(self) -> AbstractContextManager[None]:
         """Wait for the round in progress, and hold the next one back. The clock runs on."""
@@ -182,6 +251,11 @@ class Session:
         self, *, strategy: Any = None, cost_model: Any = None, exploration: float | None = None
     ) -> None:
         """Change how the search goes on. `exploration` is its share of random picks."""
+        if self.task_name is None and self._team.first.task:
+            for name in self._team.loops:
+                own = copy.deepcopy({"strategy": strategy, "cost_model": cost_model})
+                self.task(name).configure(**own, exploration=exploration)
+            return
         search = self._loop.search
         strategy = search.strategy if strategy is None else registry.strategy_for(strategy)
         model = None if cost_model is None else registry.cost_model_for(cost_model)
@@ -190,18 +264,18 @@ class Session:
                 raise ValueError(f"exploration={exploration!r}: expected a share from 0 to 1")
             if not hasattr(strategy, "exploration"):
                 raise ValueError(f"{type(strategy).__name__} has no exploration to set")
-        with self._driver.alone(), self._driver.writing() as loop:
+        with self._driver.alone(), self._driver.writing():
             if model is not None:
                 search.use(model)
             search.strategy = strategy
             if exploration is not None:
                 strategy.exploration = exploration
-            self._driver.note("configure", **loop.plug_ins)
+            self._driver.note("configure", **self._loop.plug_ins, task=self._loop.task)
 
     def nearest(self, config: Mapping[str, Any]) -> Config:
         """The program that some knobs stand for. Those left out are as in the best trial."""
         space = self.space
-        usual = self.summary().config
+        usual = summary.of_task(self, self._loop.task).config
         usual = usual if usual and space.has(usual) else Candidates.spread_over(space)[0]
         rows, exists = space.resolve(space.rows([usual | dict(config)]))
         if not exists[0]:
@@ -219,18 +293,17 @@ class Session:
     def measure(self, config: Mapping[str, Any]) -> trial.Trial:
         """Try a config of your own, whatever the budget. One that was tried is not tried again."""
         config = self.nearest(config)
-        with self._driver.alone(), self._driver.writing() as loop:
-            if not self.active:
-                loop.begin()
-            own = self.journal.contents.trials_on(loop.device)
+        with self._driver.alone(), self._driver.writing() as team:
+            self._begin(team)
+            own = (loop := self._loop).trials
             if known := next((t for t in own if t.config == config), None):
                 return known
-            while self._count() == len(own):  # a restriction made meanwhile drops the batch
+            while len(loop.trials) == len(own):  # a restriction made meanwhile drops the batch
                 loop.measure_one(Candidates(self.space, self.space.rows([config])))
-            self._driver.note("hand", device=loop.device, trial=len(own))
+            self._driver.note("hand", device=loop.device, trial=len(own), task=loop.task)
             return self.journal.contents.trials[-1]
 
-    def compile(self, *, fallback: bool = True, **weights: Any) -> Compiled:
+    def compile(self, *, fallback: bool = True, **weights: Any) -> Any:
         """The best so far, as a function with a snapshot of the weights.
 
         If no kernel beats PyTorch, the function runs PyTorch and its `report` says so;
@@ -242,6 +315,8 @@ class Session:
                 "a replay builds nothing, so it has no kernel. To run its configs on this CPU, "
                 "tune the operator with history=session"
             )
+        if isinstance(self.workload.operator, Model) and not weights:
+            return self._assemble(fallback)
         fast = self._deliver(delivery.snapshot(self.workload, weights), fallback)
         if fast.weights and not weights and not self.workload.weights:
             fast.report += "; its weights are seeded noise, as compile() was given none"
@@ -255,9 +330,11 @@ class Session:
         if not (isinstance(operator, Builtin) and operator.ranges):
             raise ValueError(f"{operator.name} has one shape; tune it with dynamic_shapes=")
         fast = self.compile(fallback=False)
-        with self._driver.alone(), self._driver.writing() as loop, loop.runner.turn(lambda: False):
+        with self._driver.alone(), self._driver.writing(), turns.turn():
             rows = sweep.beside_pytorch(fast, self.workload, sweep.steps(operator), 0)
-            self._driver.note("sweep", trials=self._count(), rows=rows)
+            self._driver.note(
+                "sweep", trials=len(self._loop.trials), rows=rows, task=self._loop.task
+            )
         return pd.DataFrame(rows)
 
     def _deliver(self, copies: Weights, fallback: bool) -> Compiled:
@@ -266,9 +343,13 @@ class Session:
             if not fallback:
                 raise RuntimeError(f"there is no kernel: {workload.operator.reason}")
             return delivery.in_pytorch(workload, copies, workload.operator.reason)
-        with self._driver.alone(), self._driver.writing() as loop:
-            if not loop.is_decided():
-                self._catch_up(loop)
+        with self._driver.alone(), self._driver.writing() as team:
+            if not (loop := self._loop).is_decided():
+                self._begin(team)
+                # If nothing has been measured here, the best predicted are.
+                while not loop.search.trials.ok.any() and not loop.round(None, lambda: False):
+                    pass
+                loop.decide(loop.final_seconds(None))
             if choices := loop.choices():
                 with loop.runner.turn(lambda: False):
                     return delivery.deliver(workload, copies, loop.space, choices, fallback)
@@ -277,13 +358,37 @@ class Session:
             raise RuntimeError(f"there is no kernel: {why}")
         return delivery.in_pytorch(workload, copies, why)
 
-    def _catch_up(self, loop: Loop) -> None:
-        """Name a winner now. If nothing has been measured here, measure the best predicted."""
+    def _assemble(self, fallback: bool) -> Compiled | Network:
+        from tunerlab.graph.assembly import Winners, assemble
+
+        workload, winners = self.workload, {}
+        if workload.captured is None:
+            raise ValueError(
+                f"{workload.operator.name} is not stored; pass it again: tl.open(path, model)"
+            )
+        with self._driver.alone(), self._driver.writing() as team:
+            loops = team.loops.values() if team else ()
+            if any(loop.trials and not loop.is_decided() for loop in loops):
+                self._begin(team)
+                team.decide(None)
+            for loop in loops:
+                loop.recall()
+                own = Winners(loop.task, loop.choices(), bool(loop.trials))
+                winners[loop.space.operator.core] = own
+            try:
+                with turns.turn():
+                    fast, profile = assemble(
+                        workload.captured, winners, self._device.hardware, fallback
+                    )
+            except LeftToPyTorchError as why:
+                return delivery.in_pytorch(workload, {}, str(why))
+            if profile:
+                self._driver.note("profile", trials=self._count(), **profile)
+        return fast
+
+    def _begin(self, team: Team) -> None:
         if not self.active:
-            loop.begin()
-        while not loop.search.trials.ok.any() and not loop.round(None, lambda: False):
-            pass
-        loop.decide(loop.final_seconds(None))
+            team.begin()
 
     def start(self, budget: Budget, since: float | None = None) -> None:
         """Run until `budget`, a total for the whole session, is spent."""

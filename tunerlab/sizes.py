@@ -115,7 +115,7 @@ def _formula(name: str, a: Size, b: Size) -> Size:
         for smaller, larger in ((a, b), (b, a)):
             if bounds(smaller)[1] <= bounds(larger)[0]:
                 return smaller if name == "min" else larger
-    if isinstance(a, Formula) and isinstance(b, int) and isinstance(a.args[1], int):
+    if isinstance(a, Formula) and isinstance(b, int) and isinstance(a.args[1], int) and a.args[1]:
         if name in ("+", "-") and a.name in ("+", "-"):
             shift = ARITHMETIC[name](ARITHMETIC[a.name](0, a.args[1]), b)
             return a.args[0] + shift if shift >= 0 else a.args[0] - -shift
@@ -158,14 +158,21 @@ def shape_at(shape: Sequence[Size], sizes: Sizes) -> tuple[int, ...]:
     return tuple(int(evaluate(size, sizes)) for size in shape)
 
 
+def fixed(value: Any, sizes: Sizes) -> Any:
+    """Any value, with the symbolic sizes in it, or in its tuples, made numbers."""
+    if isinstance(value, tuple):
+        return tuple(fixed(own, sizes) for own in value)
+    return int(evaluate(value, sizes)) if isinstance(value, Symbolic) else value
+
+
 def ranges(sizes: Iterable[Any]) -> tuple[Range, ...]:
     """Those that some sizes depend on, in the order of their first use."""
 
     def used(size: Any) -> Iterator[Range]:
         if isinstance(size, Range):
             yield size
-        elif isinstance(size, Op):
-            yield from ranges(size.args)
+        elif isinstance(size, Op | tuple):
+            yield from ranges(getattr(size, "args", size))
 
     return tuple(dict.fromkeys(found for size in sizes for found in used(size)))
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
-from tunerlab.workloads.operators import Function, Operator
+from tunerlab.workloads.operators import Function, Model, Operator, tasks_of
 
 if TYPE_CHECKING:
     from tunerlab.session import Session
+
+TASK_COLUMNS = ("task", "layers", "count", "weight", "trials", "cost_s", "latency_s", "baseline_s")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,9 @@ class Summary:
     peak_gflops: float | None
     recorded_s: float | None  # of a replay: what its trials took when they were recorded
     shapes: int = 1  # that were sampled from a range
+    # Of a model: its tasks that are tuned, all its tasks, and the latency of the tuned ones' layers.
+    # Its own `latency_s` is known once it has been compiled.
+    tasks: tuple[int, int, float] | None = None
 
     @property
     def speedup(self) -> float | None:
@@ -50,6 +55,16 @@ class Summary:
             + (f" ({counts})" if counts else "")
             + (f": {self.reason}." if self.reason else "."),
         ]
+        if self.tasks:
+            tuned, count, total_s = self.tasks
+            lines.append(
+                f"{tuned} of {count} tasks are tuned; their layers add up to {total_s * 1e3:.3g} ms."
+            )
+            if self.speedup and self.latency_s:
+                lines.append(
+                    f"Compiled: {self.latency_s * 1e3:.3g} ms, {self.speedup:.2f} times as fast as "
+                    f"{self.baseline}."
+                )
         if self.config and self.latency_s:
             rate = f", {self.flops / self.latency_s / 1e9:.3g} GFLOP/s" if self.flops else ""
             how = "measured again in turns" if self.raced else "as first measured"
@@ -74,9 +89,39 @@ def baseline_name(operator: Operator) -> str:
 
 
 def of(session: Session) -> Summary:
+    whole = of_task(session, session.task_name)
+    if not isinstance(session.workload.operator, Model):
+        return whole
+    rows, profile = task_rows(session), session.journal.contents.latest("profile")
+    tuned = [row for row in rows if row["latency_s"]]
+    is_timed = profile.get("trials") == sum(whole.statuses.values())
+    return replace(
+        whole,
+        config=None,
+        latency_s=profile["latency_s"] if is_timed else None,
+        baseline_s=profile["baseline_s"] if is_timed else None,
+        raced=is_timed,
+        tasks=(len(tuned), len(rows), sum(row["count"] * row["latency_s"] for row in tuned)),
+    )
+
+
+def task_rows(session: Session) -> list[dict[str, Any]]:
+    """With the `TASK_COLUMNS`."""
+    operator, contents, rows = session.workload.operator, session.journal.contents, []
+    every = operator.layers if isinstance(operator, Model) else [("",)]
+    for task, layers in zip(tasks_of(operator), every, strict=True):
+        name = task.name if task is not operator else None
+        own, trials = of_task(session, name), contents.trials_on(contents.device, name)
+        weight, seconds = contents.weights.get(task.name, 1.0), sum(t.cost_s or 0 for t in trials)
+        values = task.name, list(layers), len(layers), weight, len(trials), seconds
+        rows.append(dict(zip(TASK_COLUMNS, (*values, own.latency_s, own.baseline_s), strict=True)))
+    return rows
+
+
+def of_task(session: Session, task: str | None) -> Summary:
     contents, operator = session.journal.contents, session.workload.operator
-    trials = contents.trials_on(contents.device)
-    rankings = contents.rankings_on(contents.device)
+    trials = contents.trials_on(contents.device, task)
+    rankings = contents.rankings_on(contents.device, task)
     best = min((t for t in trials if t.latency_s), key=lambda t: t.latency_s or 0, default=None)
     config, latency_s = (best.config, best.latency_s) if best else (None, None)
     # Until the two have raced, our best timing is set against the baseline's best.

@@ -18,6 +18,8 @@ _libc = cache(lambda: ctypes.CDLL(None))
 
 
 def once(function: Callable[[], object]) -> float:
+    """If the function has a `prepare`, that is called first, off the clock."""
+    getattr(function, "prepare", bool)()
     began = time.perf_counter()
     function()
     return time.perf_counter() - began

@@ -1,7 +1,6 @@
-"""Activations as TVM expressions that vectorise, and that keep NaN as PyTorch does."""
+"""Activations and their like as TVM expressions that vectorise, and keep NaN as PyTorch does."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from tvm import tirx
@@ -9,21 +8,26 @@ from tvm import tirx
 Value = Any
 
 
-def activation(name: str, value: Value, dtype: str) -> Value:
-    functions = _Float32 if dtype == "float32" else _Library
-    return _let(value, dtype, getattr(functions(dtype), name))
-
-
-def _let(value: Value, dtype: str, body: Callable[[Value], Value]) -> Value:
-    var = tirx.Var("v", dtype)
-    return tirx.Let(var, value, body(var))
-
-
-class _Library:
-    """Built on the C library, a lane at a time."""
+class Functions:
+    """Built on the C library, a lane at a time. What a function uses twice it binds to a variable,
+    and `statements` are those bindings, which must run first."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
+        self.statements: list[Any] = []
+
+    @staticmethod
+    def of(dtype: str) -> "Functions":
+        return (_Float32 if dtype == "float32" else Functions)(dtype)
+
+    def __call__(self, name: str, *args: Value) -> Value:
+        return getattr(self, name)(*map(self.bind, args))
+
+    def bind(self, value: Value) -> Value:
+        if isinstance(value, tirx.FloatImm | tirx.Var):
+            return value
+        self.statements.append(tirx.Bind(var := tirx.Var("v", value.ty), value))
+        return var
 
     def number(self, value: float) -> Value:
         return tirx.const(value, self.dtype)
@@ -38,6 +42,19 @@ class _Library:
 
     def erf(self, x: Value) -> Value:
         return tirx.call_pure_extern(self.dtype, "erf", x)
+
+    def rsqrt(self, x: Value) -> Value:
+        return self.number(1) / tirx.sqrt(x)
+
+    def max(self, a: Value, b: Value) -> Value:
+        """The quick one, which may lose a NaN."""
+        return tirx.max(a, b)
+
+    def larger(self, a: Value, b: Value) -> Value:
+        return tirx.Select(tirx.EQ(b, b), tirx.Select(a < b, b, a), b)
+
+    def smaller(self, a: Value, b: Value) -> Value:
+        return tirx.Select(tirx.EQ(b, b), tirx.Select(b < a, b, a), b)
 
     def relu(self, x: Value) -> Value:
         return tirx.Select(x < self.number(0), self.number(0), x)
@@ -55,7 +72,7 @@ class _Library:
         return x * self.sigmoid(x)
 
     def gelu(self, x: Value) -> Value:
-        erf = _let(x * self.number(math.sqrt(0.5)), self.dtype, self.erf)
+        erf = self("erf", x * self.number(math.sqrt(0.5)))
         return x * self.number(0.5) * (erf + self.number(1))
 
     def tanh(self, x: Value) -> Value:
@@ -67,35 +84,24 @@ class _Library:
         )
 
     def polynomial(self, x: Value, coefficients: tuple[float, ...]) -> Value:
-        def horner(x: Value) -> Value:
-            total = self.number(coefficients[-1])
-            for coefficient in reversed(coefficients[:-1]):
-                total = total * x + self.number(coefficient)
-            return total
-
-        return _let(x, self.dtype, horner)
+        x, total = self.bind(x), self.number(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = total * x + self.number(coefficient)
+        return total
 
 
-class _Float32(_Library):
+class _Float32(Functions):
     """Polynomials in place of the C library, accurate to a few units in the last place."""
 
     def exp(self, x: Value) -> Value:
+        # At the ends of this range the exponent bits spell zero and infinity.
+        power = self.bind(self.clamp(self.bind(x * self.number(math.log2(math.e))), -127, 128))
         # Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the low bits.
         magic = self.number(1.5 * 2**23 + 127)
-
-        def scaled(power: Value, shifted: Value) -> Value:
-            series = tuple(math.log(2) ** n / math.factorial(n) for n in range(7))
-            fraction = self.polynomial(power - (shifted - magic), series)
-            return fraction * tirx.reinterpret("float32", tirx.reinterpret("int32", shifted) << 23)
-
-        def of_two(power: Value) -> Value:
-            return _let(power + magic, self.dtype, lambda shifted: scaled(power, shifted))
-
-        # At the ends of this range the exponent bits spell zero and infinity.
-        power = _let(
-            x * self.number(math.log2(math.e)), self.dtype, lambda p: self.clamp(p, -127, 128)
-        )
-        return _let(power, self.dtype, of_two)
+        shifted = self.bind(power + magic)
+        series = tuple(math.log(2) ** n / math.factorial(n) for n in range(7))
+        fraction = self.polynomial(power - (shifted - magic), series)
+        return fraction * tirx.reinterpret("float32", tirx.reinterpret("int32", shifted) << 23)
 
     def erf(self, x: Value) -> Value:
         """Abramowitz and Stegun, formula 7.1.26."""

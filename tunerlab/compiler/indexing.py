@@ -31,8 +31,12 @@ def integer(value: Any) -> Any:
 class Scope:
     """The loop variables of one block. Those of outer loops are bound when first used."""
 
-    def __init__(self, outer: "Scope | None", sizes: Mapping[Range, Any] | None = None) -> None:
+    def __init__(
+        self, outer: "Scope | None", sizes: Mapping[Range, Any] | None = None, buffer: Any = None
+    ) -> None:
+        """The outermost is given the variable of each range, and a way to find TVM's buffers."""
         self.outer = outer
+        self._buffer: Any = outer._buffer if outer else buffer
         self.sizes: Mapping[Range, Any] = outer.sizes if outer else sizes or {}
         self.values: dict[p.Loop, Any] = {}
         self._bound: list[tuple[p.Loop, Any, Any]] = []
@@ -91,6 +95,8 @@ class Scope:
             return self[atom]
         if isinstance(atom, Range):
             return self.sizes[atom]
+        if isinstance(atom, p.Access):
+            return tirx.BufferLoad(self._buffer(atom.buffer), [self.offset(atom)])
         a, b = map(self.index, atom.args)
         if isinstance(a, int) and isinstance(b, int):
             return int(ARITHMETIC[atom.name](a, b))

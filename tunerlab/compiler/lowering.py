@@ -15,7 +15,7 @@ import tvm
 from tvm import s_tir, tirx
 
 from tunerlab.compiler import masks
-from tunerlab.compiler.activations import activation
+from tunerlab.compiler.activations import Functions
 from tunerlab.compiler.indexing import INDEX, Scope, integer
 from tunerlab.sizes import ARITHMETIC, Expr, Index, Op, Range, bounds, may_exceed
 from tunerlab.spaces import plan as p
@@ -68,7 +68,7 @@ class _Writer:
     def __init__(self, dtype: str, ranges: Sequence[Range]) -> None:
         self.dtype = dtype
         self.blocks: list[tuple[str, list[p.Loop]]] = []
-        self._root = Scope(None, {own: tirx.Var("size", INDEX) for own in ranges})
+        self._root = Scope(None, {own: tirx.Var("size", INDEX) for own in ranges}, self._buffer)
         self._numbers = itertools.count()
         self._buffers: dict[p.Buffer, Any] = {}
         self._lengths: dict[p.Loop, int] = {}  # of patched loops, in the copy being written
@@ -91,7 +91,7 @@ class _Writer:
                 length = bounds(length)[1]
             self._buffers[buffer] = tirx.decl_buffer(
                 (integer(1 if static and isinstance(length, Expr) else self._root.index(length)),),
-                self.dtype,
+                buffer.dtype or self.dtype,
                 buffer.name,
                 # Users' tensors may start anywhere.
                 data_alignment=item if buffer.scope in ("input", "output") else 64,
@@ -140,7 +140,11 @@ class _Writer:
         return self._loops((thread,), Scope(self._root), run)
 
     def _loops(
-        self, loops: tuple[p.Loop, ...], scope: Scope, body: Callable[[Scope, list[p.Loop]], Any]
+        self,
+        loops: tuple[p.Loop, ...],
+        scope: Scope,
+        body: Callable[[Scope, list[p.Loop]], Any],
+        fetches: Sequence[p.Access] = (),
     ) -> Any:
         """Serial loops around `body`, which is told the loops that were not trivial."""
         kept = []
@@ -156,9 +160,19 @@ class _Writer:
             if not trivial:
                 kept.append((loop, scope.values[loop], extent))
         statement = body(scope, [loop for loop, *_ in kept])
-        for _, var, extent in reversed(kept):
+        for loop, var, extent in reversed(kept):
+            if fetches and loop.kind == "serial":
+                statement = _sequence([*(self._fetch(own, scope) for own in fetches), statement])
+                fetches = ()
             statement = tirx.For(var, integer(0), integer(extent), tirx.ForKind.SERIAL, statement)
         return statement
+
+    def _fetch(self, access: p.Access, scope: Scope) -> Any:
+        address = tirx.address_of(
+            tirx.BufferLoad(self._buffer(access.buffer), [scope.offset(access)])
+        )
+        read, to_l2, data = (tirx.const(n, "int32") for n in (0, 2, 1))
+        return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, read, to_l2, data))
 
     def _nest(self, nest: p.Nest, outer: Scope) -> Any:
         def body(scope: Scope, loops: list[p.Loop]) -> Any:
@@ -182,12 +196,12 @@ class _Writer:
                 choice = copy if choice is None else tirx.IfThenElse(fits >= length, copy, choice)
             return choice
 
-        return self._loops(nest.loops, outer, patches)
+        return self._loops(nest.loops, outer, patches, nest.fetches)
 
     def _statement(
         self, node: p.Store | p.Combine, name: str, outer: Scope, loops: list[p.Loop]
     ) -> Any:
-        scope, self._mask = Scope(outer), None
+        scope, self._mask, self._functions = Scope(outer), None, Functions.of(self.dtype)
         if isinstance(node, p.Combine):
             return scope.block(self._named(name, loops), self._combine(node, scope))
         varying = {
@@ -202,6 +216,7 @@ class _Writer:
         elif node.start is not None:
             value = Op("+", (node.start, value))
         body = self._store(node.target, self._value(value, scope), scope)
+        body = _sequence([*self._functions.statements, body])
         if "unroll" in varying:
             body = tirx.IfThenElse(varying["unroll"], body, None)
         return scope.block(self._named(name, loops), body, init)
@@ -271,10 +286,17 @@ class _Writer:
         if value.name == "if":
             then, otherwise = (self._value(arg, scope) for arg in value.args[1:])
             return tirx.Select(integer(scope.index(value.args[0])) > 0, then, otherwise)
+        if value.name == "float":
+            return tirx.Cast(self.dtype, integer(scope.index(value.args[0])))
+        if value.name == "formula":
+            from tunerlab.compiler.formulas import expression
+
+            formula, *reads = value.args
+            return expression(formula, [self._value(own, scope) for own in reads], self._functions)
         args = [self._value(arg, scope) for arg in value.args]
-        if value.name in ARITHMETIC:
+        if value.name in ("+", "-", "*", "/"):
             return ARITHMETIC[value.name](*args)
-        return activation(value.name, args[0], self.dtype)
+        return self._functions(value.name, *args)
 
 
 def _sequence(statements: list[Any]) -> Any:

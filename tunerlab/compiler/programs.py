@@ -27,7 +27,7 @@ def _scheduled(plan: Plan, dtype: str) -> Any:
     return lowering.schedule(plan.stages, arguments, plan.ranges, dtype)
 
 
-def _whole(plan: Plan, dtype: str, hardware: Hardware) -> Any:
+def planned(plan: Plan, dtype: str, hardware: Hardware) -> Any:
     return codegen.build_planned(_scheduled(plan, dtype), hardware)
 
 
@@ -35,7 +35,7 @@ def peak(hardware: Hardware, dtype: str) -> tuple[Callable[[], None], float]:
     """A call that runs at the CPU's peak, and its floating-point operations."""
     plan, flops = peak_plan(hardware, dtype)
     data = [share(aligned(np.ones(b.shape, dtype))) for b in (*plan.inputs, plan.output)]
-    return partial(Kernel(_whole(plan, dtype, hardware), hardware.threads), *data), flops
+    return partial(Kernel(planned(plan, dtype, hardware), hardware.threads), *data), flops
 
 
 def build(space: Space, config: Config | None) -> tuple[Any, Plan | None]:
@@ -46,7 +46,7 @@ def build(space: Space, config: Config | None) -> tuple[Any, Plan | None]:
     if isinstance(space, TemplateSpace):
         assert config is not None
         plan = space.plan(config)
-        return _whole(plan, space.operator.dtype, space.hardware), plan
+        return planned(plan, space.operator.dtype, space.hardware), plan
     from tunerlab.compiler.generated import GeneratedSpace
 
     assert isinstance(space, GeneratedSpace)

@@ -90,6 +90,16 @@ def _export(item: tuple[Any, Any]) -> tuple[str | None, str | None]:
         return None, str(error)
 
 
+def warm_builder(pool: ProcessPoolExecutor) -> Any:
+    @derived_object
+    class WarmBuilder(ms.builder.PyBuilder):
+        def build(self, inputs: Any) -> list[Any]:
+            built = pool.map(_export, [(item.mod, item.target) for item in inputs])
+            return [ms.builder.BuilderResult(*result) for result in built]
+
+    return WarmBuilder()
+
+
 def _row(candidate: Any, built: Any, result: Any) -> dict[str, Any]:
     times, error = [float(t) for t in result.run_secs or []], built.error_msg or result.error_msg
     failure = "build_error" if built.error_msg else "run_error"
@@ -105,12 +115,6 @@ def main(folder: Path) -> None:
     job = json.loads((folder / "job.json").read_text())
     cpu, rows = Hardware(**job["cpu"]), list[dict[str, Any]]()
     import_module("tvm.s_tir.tensor_intrin")
-
-    @derived_object
-    class WarmBuilder(ms.builder.PyBuilder):
-        def build(self, inputs: Any) -> list[Any]:
-            built = pool.map(_export, [(item.mod, item.target) for item in inputs])
-            return [ms.builder.BuilderResult(*result) for result in built]
 
     @derived_object
     class Log(ms.measure_callback.PyMeasureCallback):
@@ -129,7 +133,7 @@ def main(folder: Path) -> None:
             target(cpu, job["is_widest"]),
             str(folder),
             job["trials"] or _UNLIMITED,
-            builder=WarmBuilder(),
+            builder=warm_builder(pool),
             seed=job["seed"],
             measure_callbacks=[*ms.MeasureCallback.create("default"), Log()],
             num_tuning_cores=cpu.threads,

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from tunerlab import timing
+from tunerlab import arrays, timing
 from tunerlab.compiler import programs, runtime
+from tunerlab.sizes import Sizes
 from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.space import Config, Space
 from tunerlab.spaces.template import TemplateSpace
@@ -17,7 +18,37 @@ from tunerlab.workloads.operators import Builtin, Function
 
 _LOSER, _HOPELESS = 1.3, 4  # times the best latency
 _BRIEF_S, _CAREFUL_S = 0.001, 0.008
+_POOL_LENGTH = 32 << 20
 Call = Callable[[], None]
+
+
+class _Cold:
+    """A call whose weights are in no cache, as a large model's are. It is checked on the real
+    ones, and timed on one stretch after another of a block of memory that is too large to cache."""
+
+    _next = 0
+
+    def __init__(self, bind: Callable[[list[Any]], Call], constants: list[np.ndarray]) -> None:
+        self._bind, self._lengths = bind, [own.size for own in constants]
+        self.real: Call | None = bind(list(map(runtime.share, constants)))
+
+    def prepare(self) -> None:
+        pool, stretches = _pool(max(_POOL_LENGTH, 1 << max(self._lengths).bit_length())), []
+        for length in self._lengths:
+            start = _Cold._next if _Cold._next + length <= len(pool) else 0
+            _Cold._next = start + -(-length // 1024) * 1024
+            stretches.append(runtime.share(pool[start : start + length]))
+        self._call = self._bind(stretches)
+
+    def __call__(self) -> None:
+        self._call()
+
+
+@cache
+def _pool(length: int) -> np.ndarray:
+    pool = arrays.room(length, "float32")
+    pool.fill(0.01)
+    return pool
 
 
 class _Sample:
@@ -37,7 +68,7 @@ class _Sample:
         """The time of one call, and what was wrong with it."""
         for output, blank in zip(self.outputs, self._blanks, strict=True):
             output[...] = blank
-        latency_s = timing.once(call)
+        latency_s = timing.once(getattr(call, "real", call))
         if wrong := self.case.mismatch(self.outputs):
             # It may have written over the inputs as well.
             fresh = cases.arguments(self._parameters, self.case.inputs)
@@ -67,12 +98,17 @@ class Bench:
         space = self._space
         if config and isinstance(space, TemplateSpace):
             plan = space.plan(config)
-            bind, constants = (
-                self._builder.build(plan),
-                list(map(runtime.share, self._packer(plan))),
-            )
-            pairs = zip(self._samples, space.operator.samples, strict=True)
-            self.kernels[key] = [bind([*own.arguments, *constants], at) for own, at in pairs]
+            bind, constants = self._builder.build(plan), self._packer(plan)
+
+            def call(own: _Sample, sizes: Sizes) -> Call:
+                def bound(given: list[Any]) -> Call:
+                    return bind([*own.arguments, *given], sizes)
+
+                if space.operator.streamed:
+                    return _Cold(bound, constants)
+                return bound(list(map(runtime.share, constants)))
+
+            self.kernels[key] = list(map(call, self._samples, space.operator.samples))
         else:
             kernel = runtime.Kernel(programs.build(space, config)[0], space.cpu.threads)
             self.kernels[key] = [partial(kernel, *self._samples[0].arguments)]
@@ -94,6 +130,8 @@ class Bench:
             latency_s, wrong = sample.check(call)
             if wrong:
                 return [], wrong
+            if isinstance(call, _Cold) and latency_s < _HOPELESS * best_s + 0.01:
+                latency_s = timing.once(call)
             # The first call also pays for page faults, so it only condemns what is far off.
             if latency_s < _HOPELESS * best_s + 0.01:
                 latency_s = min(latency_s, timing.latency(call, _BRIEF_S, first_s=0))
@@ -113,3 +151,6 @@ class Bench:
     def rest(self) -> None:
         """Let go of what only the next builds would need, while another task has its turn."""
         self._packer.forget()
+        for call in (call for calls in self.kernels.values() for call in calls):
+            if isinstance(call, _Cold):
+                call.real = None

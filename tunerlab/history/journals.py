@@ -5,7 +5,7 @@ from typing import Any
 from tunerlab.history import log
 from tunerlab.history.task import Origin, Task
 from tunerlab.journal import Contents
-from tunerlab.workloads.operators import Operator, from_description
+from tunerlab.workloads.operators import Operator, from_description, tasks_of
 
 
 def origin(contents: Contents, device: str) -> Origin:
@@ -17,8 +17,12 @@ def tasks(contents: Contents) -> list[Task]:
     operator = from_description(contents.header["workload"]["operator"])
     devices = dict.fromkeys([contents.device, *(trial.device for trial in contents.trials[:])])
     return [
-        Task(operator, origin(contents, d), d, contents.trials_on(d), contents.rankings_on(d))
+        Task(
+            task, origin(contents, d), d, contents.trials_on(d, name), contents.rankings_on(d, name)
+        )
         for d in devices
+        for task in tasks_of(operator) or [operator]
+        for name in [task.name if task is not operator else None]
     ]
 
 
@@ -45,9 +49,10 @@ class Reader:
             self._task(trial.device, trial.task).records.append(trial)
         elif record["type"] == "ranking":
             ranking = self._contents.rankings.pop()
-            self._task(ranking.device).rankings.append(ranking)
+            self._task(ranking.device, ranking.task).rankings.append(ranking)
 
     def _task(self, device: str, name: str | None = None) -> Task:
-        if self._operator is None or name not in (None, self._operator.name):
+        own = tasks_of(self._operator) if self._operator else ()
+        if (operator := next((o for o in own if name in (None, o.name)), None)) is None:
             raise ValueError("its header is missing")
-        return self._log.task(self._operator, origin(self._contents, device))
+        return self._log.task(operator, origin(self._contents, device))

@@ -73,7 +73,7 @@ def _files(paths: list[Path]) -> dict[Path, bool]:
         for file in sorted(path.rglob("*")):
             # Hidden folders hold copies, such as Jupyter's checkpoints.
             hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
-            ours = file.name in ("journal.lock", "weights.safetensors")
+            ours = file.name in ("journal.lock", "weights.safetensors", "examples.safetensors")
             if file.is_file() and not hidden and not (ours and file.with_name(FILE_NAME).exists()):
                 files.setdefault(file, False)
     return files

@@ -16,6 +16,7 @@ from tunerlab.spaces import plan as p
 
 TERMS = ("total", "multiply", "other", "l1_misses", "l2_misses", "l3_misses", "idle", "spills")
 _BYTES_A_CYCLE = (64, 20, 9)  # into L1, L2 and L3, for one core
+_FROM_MEMORY = 12  # bytes a cycle, for all the cores together
 _USABLE = 0.8  # of a cache
 _LATENCY = 4  # of a multiply-add
 _LAUNCH = 3000  # to start and join the threads of a stage
@@ -55,6 +56,10 @@ def cycles(plan: p.Plan, hardware: Hardware, itemsize: int) -> dict[str, Size]:
         both = (busy**3 + waiting**3) ** (1 / 3)  # prefetching hides most of the smaller
         terms["idle"] += both * (share - 1 / hardware.threads)
         terms["total"] += both * share + _LAUNCH * (threads > 1) + 200
+    if plan.waits is not None:
+        loading = sum(prod(own.shape) for own in plan.constants()) * itemsize / _FROM_MEMORY
+        terms["l3_misses"] += loading * _FROM_MEMORY
+        terms["total"] = (terms["total"] ** 4 + loading**4) ** (1 / 4) + 0.5 * plan.waits * loading
     return terms
 
 

@@ -57,11 +57,13 @@ def short_list(pool: Candidates, count: int) -> Candidates:
     return best
 
 
-def forecast(space: Space, choices: list[np.ndarray]) -> list[dispatch.Choice]:
+def forecast(
+    space: Space, choices: list[np.ndarray], one_layout: bool = False
+) -> list[dispatch.Choice]:
     """What to run if nothing has been measured, the most promising first."""
     assert isinstance(space, TemplateSpace)
     listed = short_list(survivors(space, choices), 8)
-    return dispatch.ranked(list(listed), cycles(listed)) if len(listed) else []
+    return dispatch.ranked(list(listed), cycles(listed), one_layout) if len(listed) else []
 
 
 class FTuner:

@@ -68,7 +68,8 @@ class Conv(Template):
         y = Buffer("y", op.output_shape, "output")
         if form["algorithm"] == "winograd":
             local = form["staging"] == "local"
-            return Plan((x,), y, winograd.stages(op, knobs["winograd_tile"], t, x, y, local))
+            template = winograd.ChannelsFirst(op, knobs["winograd_tile"], t)
+            return Plan((x,), y, template.stages(x, y, local))
         return _Direct(op, t, x, y).plan(form)
 
 

@@ -27,7 +27,7 @@ class Matmul(Template):
         forms = [{"vector_axis": "n", "pack": pack}, {"vector_axis": "n", "pack": "none"}]
         if self._transposed:
             forms.append({"vector_axis": "k", "pack": "none"})
-        super().__init__(operator, forms)
+        super().__init__(operator, forms[:1] if op.residual or op.streamed else forms)
 
     def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
         op, lanes = self.operator, knobs["lanes"]
@@ -58,6 +58,8 @@ class Matmul(Template):
             if form["pack"] == "none":
                 other = as_given(other)
 
+        inputs += (Buffer("residual", y.shape, "input"),) * op.residual
+
         def right(column: Index, k: Index) -> Access:
             batch = g if isinstance(op, BatchMatmul) else 0
             return other[batch, column, k] if self._transposed else other[batch, k, column]
@@ -75,7 +77,7 @@ class Matmul(Template):
 
         prepare: tuple[Nest, ...] = ()
         if form["pack"] == "once":
-            operand = t.packed_columns("packed", source)
+            operand = t.packed_columns("packed", source, streamed=op.streamed)
         elif form["pack"] == "block":
             panel, operand = t.panel()
             copy = self._flip(t, panel, right) if self._transposed else t.copy_panel(panel, source)
@@ -89,6 +91,7 @@ class Matmul(Template):
 
         def store(lane: Index, total: Index) -> Store:
             j = vector_start(t.vector, t.lanes, op.n) + lane
+            total = total + inputs[-1][g, t.row, j] if op.residual else total
             return Store(y[g, t.row, j], activate(total, op.activation))
 
         block = t.multiply(x[g, t.row, t.k[0]] * operand, t.store(store, op.n), start, *prepare)

@@ -64,6 +64,7 @@ class Buffer:
     loops: tuple[Loop, ...] = ()
     source: Access | None = None
     derive: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = None
+    dtype: str | None = None  # if it is not the operator's
 
     def __getitem__(self, index: Index) -> Access:
         return Access(self, index if isinstance(index, tuple) else (index,))
@@ -100,7 +101,7 @@ class Combine:
     """`target[row] = sum(matrix[row, column] * value[column])`, the zeros skipped."""
 
     target: Access
-    value: Access
+    value: Index
     row: Loop
     column: Loop
     matrix: Callable[[], np.ndarray]
@@ -118,13 +119,15 @@ class Nest:
     """Loops, outermost first, around a body.
 
     `patched` are unrolled loops in the body that have limits. The body is compiled once for each
-    length that they can have, and picks one as it runs.
+    length that they can have, and picks one as it runs. `fetches` are elements to bring into the
+    cache, at each turn of the innermost loop that is not unrolled.
     """
 
     name: str
     loops: tuple[Loop, ...]
     body: tuple[Node, ...]
     patched: tuple[Loop, ...] = ()
+    fetches: tuple[Access, ...] = ()
 
 
 Statement: TypeAlias = Store | Combine | Flip
@@ -146,6 +149,7 @@ class Plan:
     output: Buffer
     stages: tuple[Nest, ...]
     ranges: tuple[Range, ...] = ()
+    waits: Size = None  # for constants that come from memory: 1 if no work overlaps that, else 0
 
     def statements(self) -> Iterator[tuple[tuple[Loop, ...], Statement]]:
         """Each statement with the loops around it."""

@@ -1,18 +1,47 @@
-"""The space of each operator on a CPU."""
+"""The space of each operator on a CPU, or its one fixed plan."""
+
+from typing import Any
 
 from tunerlab.hardware import Hardware
+from tunerlab.spaces import attention, rows, windows
+from tunerlab.spaces.channels_last import ChannelsLast
 from tunerlab.spaces.conv import Conv
 from tunerlab.spaces.matmul import Matmul
+from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
 from tunerlab.spaces.template import TemplateSpace
-from tunerlab.workloads.operators import BatchMatmul, Conv2d, Dense, Function, Operator
+from tunerlab.workloads import between
+from tunerlab.workloads.operators import BatchMatmul, Builtin, Conv2d, Dense, Function, Operator
+
+_FIXED: dict[type, Any] = {
+    Conv2d: windows.window,
+    between.Pool: windows.window,
+    between.Mean: windows.mean,
+    between.LayerNorm: rows.layer_norm,
+    between.Softmax: rows.softmax,
+    between.Embedding: rows.embedding,
+    between.Pointwise: rows.pointwise,
+    between.Attention: attention.attention,
+}
+
+
+def is_tunable(op: Builtin) -> bool:
+    """Whether a model's operator is a task. A filter for each channel is bound by memory, and has
+    a fixed plan."""
+    if isinstance(op, Conv2d) and op.groups == op.in_channels == op.out_channels > 1:
+        return max(op.padding[:2]) > (op.kernel[0] - 1) * op.dilation[0] or op.kernel[1] > 64
+    return not isinstance(op, between.Between)
+
+
+def fixed_plan(operator: Builtin, cpu: Hardware) -> Plan:
+    return _FIXED[type(operator)](operator, cpu)
 
 
 def space_for(operator: Operator, cpu: Hardware) -> Space:
     if isinstance(operator, Dense | BatchMatmul):
         return TemplateSpace(Matmul, operator, cpu)
     if isinstance(operator, Conv2d):
-        return TemplateSpace(Conv, operator, cpu)
+        return TemplateSpace(ChannelsLast if operator.channels_last else Conv, operator, cpu)
     if isinstance(operator, Function):
         from tunerlab.compiler.generated import GeneratedSpace
 

@@ -212,8 +212,11 @@ class TemplateSpace(Space):
         return {name: config[name] for name in self.forms[0]}
 
     def _plan(self, form: Form, knobs: Mapping[str, Size]) -> Plan:
-        plan = self._template.build(form, knobs, self._tiling(form, knobs))
-        return replace(plan, ranges=self.operator.ranges)
+        t = self._tiling(form, knobs)
+        waits = t.waits if self.operator.streamed else None
+        return replace(
+            self._template.build(form, knobs, t), ranges=self.operator.ranges, waits=waits
+        )
 
     def _tiling(self, form: Form, knobs: Mapping[str, Size]) -> Tiling:
         own = self._template.extents(form, knobs)

@@ -12,10 +12,22 @@ up to `tile_m`, and where the columns vary too, of any width up to `tile_n`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import prod
 
 import numpy as np
 
-from tunerlab.sizes import Expr, Index, Op, Size, Symbolic, ceil_div, may_exceed
+from tunerlab.sizes import (
+    UNBOUNDED,
+    Expr,
+    Index,
+    Op,
+    Size,
+    Symbolic,
+    bounds,
+    ceil_div,
+    may_exceed,
+    within,
+)
 from tunerlab.spaces.plan import (
     Access,
     Buffer,
@@ -30,6 +42,7 @@ from tunerlab.spaces.plan import (
 )
 
 Finish = Callable[[Buffer], Node]
+_LINE = 16  # float32 numbers in a line of the cache
 
 
 @dataclass(frozen=True)
@@ -58,6 +71,7 @@ class Tiling:
     def __init__(self, knobs: Mapping[str, Size], extents: Extents, narrows: bool = False) -> None:
         """With `narrows`, the vectors too are dealt evenly to tiles of two widths."""
         self.narrows = narrows
+        self._fetches: tuple[Access, ...] = ()
         self.extents, self.lanes, self.threads = extents, knobs["lanes"], knobs["threads"]
         self.i = Loop("tile_m", knobs["tile_m"], "unroll")
         self.v = Loop("tile_n", knobs["tile_n"] // self.lanes, "unroll")
@@ -71,6 +85,9 @@ class Tiling:
         self.first_column_tile, self.own_columns = share("columns", self.block_n, self.column_tiles)
         # The loop order is arithmetic on extents, so that both orders share one joint plan.
         swap = np.asarray(knobs["order"] == "nm").astype(int)[()]
+        self.waits = (1 - swap) * np.minimum(
+            (self.own_rows.extent - 1) * (self.own_columns.extent - 1), 1
+        )
         self.outer = self._either("outer", swap, self.own_rows, self.own_columns)
         self.inner = self._either("inner", swap, self.own_columns, self.own_rows)
         self.local_row_tile = self.outer * (1 - swap) + self.inner * swap
@@ -142,13 +159,43 @@ class Tiling:
         return Loop(name, extent, limit=limit, mean=blend(a.mean, b.mean))
 
     def packed_columns(
-        self, name: str, source: Callable[..., Access], *lead: Loop, deep: bool = True
+        self,
+        name: str,
+        source: Callable[..., Access],
+        *lead: Loop,
+        deep: bool = True,
+        streamed: bool = False,
     ) -> Access:
         """Read `source(vector, lane, *k)` from a constant laid out in the order of use."""
         tile, k = Loop("panel", self.column_tiles), self._whole_depth() if deep else ()
         value = source(self.vector_of(tile, self.v), self.lane, *k)
         buffer = constant(name, (*lead, tile, *k, self.v, self.lane), value)
+        if streamed and not isinstance(self.lanes, np.ndarray):
+            self._fetch_ahead(buffer, lead)
         return buffer[*lead, self.column_tile, *(self.k if deep else ()), self.v, self.lane]
+
+    def _fetch_ahead(self, packed: Buffer, lead: tuple[Loop, ...]) -> None:
+        """While the row tiles work on one panel, each brings in its share of the next."""
+        step, turn = self.v.extent * self.lanes, 0
+        turns = prod(loop.extent for loop in self.depth_loops if loop.kind == "serial")
+        for loop in self.depth_loops:
+            if loop.kind == "unroll":
+                step = step * loop.extent
+            else:
+                turn = turn * loop.extent + loop
+        tile = self.column_tile + 1
+        if lead and lead[-1].kind == "serial":  # after the block's last, its first of the next lead
+            columns = within(self.own_columns.limit, 1, UNBOUNDED)
+            tile = tile + (self.local_column_tile + 1) // columns * (self.column_tiles - columns)
+        stride = within(ceil_div(step, self.own_rows.limit), 1, step)
+        fewest = max(bounds(self.row_tiles // self.block_m.extent)[0], 2)
+        count = ceil_div(step, _LINE * fewest)
+        place = (self.local_row_tile * turns + turn) * stride
+        rest = [0] * len(self.extents.depth)
+        self._fetches = tuple(
+            packed[*lead, tile, self.first_k, *rest, place + stride * i // count]
+            for i in range(count)
+        )
 
     def packed_rows(
         self, name: str, source: Callable[..., Access], *lead: Loop, deep: bool = True
@@ -210,8 +257,9 @@ class Tiling:
         if may_exceed(is_split, 0):
             start = Op("if", (block_k, so_far, start))
         last = Loop("last", 1, limit=block_k + 2 - block_k.extent, mean=1 / block_k.extent)
+        step = Store(sums[i, v, lane], term, start)
         body = (
-            nest("multiply", (*self.depth_loops, i, v, lane), Store(sums[i, v, lane], term, start)),
+            Nest("multiply", (*self.depth_loops, i, v, lane), (step,), fetches=self._fetches),
             nest("keep", (Loop("split", is_split), i, v, lane), Store(so_far, sums[i, v, lane])),
             nest("finish", (last,), finish(sums)),
         )

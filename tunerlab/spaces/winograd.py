@@ -1,5 +1,6 @@
 """The Winograd template: transform tiles, multiply at each point, and transform back."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from math import prod
 
@@ -15,6 +16,7 @@ from tunerlab.workloads.operators import Conv2d
 # Added to strides that would be powers of two, which would all map to one set of the cache.
 _SKEW = 16
 _MAX_WEIGHTS = 1 << 27
+Finish = tuple[Callable[[Index, Index], Access], tuple[Nest, ...]]
 
 
 def tile_sizes(op: Conv2d) -> tuple[int, ...]:
@@ -44,14 +46,9 @@ def extents(op: Conv2d, size: Size, lanes: Size) -> Extents:
     return Extents(tiles, ceil_div(op.out_channels, lanes), (op.in_channels,), filled=used)
 
 
-def stages(
-    op: Conv2d, size: Size, t: Tiling, x: Buffer, y: Buffer, local: bool
-) -> tuple[Nest, ...]:
-    """With `local`, each block transforms its own input tiles, which then stay in its cache."""
-    return _Winograd(op, size, t).stages(x, y, local)
+class Winograd(ABC):
+    """The transforms and the products. A subclass says where pixels come from and go to."""
 
-
-class _Winograd:
     def __init__(self, op: Conv2d, size: Size, t: Tiling) -> None:
         self.op, self.size, self.t = op, size, t
         self.axes = list(zip(op.kernel, op.stride, strict=True))
@@ -59,16 +56,21 @@ class _Winograd:
         self.window = [toom_cook.window(size, *axis) for axis in self.axes]
         self.down, self.across = (ceil_div(extent, size) for extent in op.output_size)
         self.channels = ceil_div(op.in_channels, t.lanes) * t.lanes
-        top, _, left, _ = op.padding
-        height = toom_cook.window(self.down * size, *self.axes[0])
-        width = toom_cook.window(self.across * size, *self.axes[1])
-        covered = (np.maximum(height, op.height + top), np.maximum(width, op.width + left))
-        self.image = Buffer("nhwc", (op.batch, *covered, _skewed(self.channels)), "shared")
-        filters = _skewed(t.extents.vectors * t.lanes)
-        shape = (op.batch, self.down * size, self.across * size, filters)
-        self.result = Buffer("result", shape, "shared")
 
-    def stages(self, x: Buffer, y: Buffer, local: bool) -> tuple[Nest, ...]:
+    @abstractmethod
+    def first(self, vector: Index, extent: int) -> Index:
+        """A vector's first channel."""
+
+    @abstractmethod
+    def pixel(self, n: Index, h: Index, w: Index, c: Index) -> Index:
+        """An element of the padded image."""
+
+    @abstractmethod
+    def finish(self, n: Index, h: Index, w: Index, c: Index) -> Finish:
+        """Where the outputs of the tile at (h, w) are written, and what follows that."""
+
+    def middle(self, local: bool) -> tuple[Nest, ...]:
+        """With `local`, each block transforms its own input tiles, which then stay in its cache."""
         t, lanes = self.t, self.t.lanes
         (first_row, rows), (first_vector, vector) = t.block_rows(), t.block_vectors()
         mean = t.extents.rows / t.block_m.extent
@@ -78,11 +80,12 @@ class _Winograd:
         tiles = Buffer("tiles", shape, "thread" if local else "shared")
         c = Loop("vector", self.channels // lanes)
         n, h, w = self._corner(first + each, self.op.stride)
+        channel = self.first(c, self.op.in_channels) + t.lane
         forward = self._transform(
             "input",
             (each, c),
-            lambda a, b: self.image[n, h + a, w + b, c * lanes + t.lane],
-            lambda a, b: tiles[a, b, each * self.channels + c * lanes + t.lane],
+            lambda a, b: self.pixel(n, h + a, w + b, channel),
+            lambda a, b: tiles[a, b, each * self.channels + channel],
         )
 
         width = vector.extent * lanes
@@ -95,19 +98,19 @@ class _Winograd:
 
         term = tiles[*point, (t.row - first) * self.channels + t.k[0]] * self._weights(point)
         multiply = nest("points", point, t.multiply(term, t.store(store)))
-        m, i, j = self._corner(first_row + own, (1, 1))
+        output = self.first(first_vector + vector, self.op.out_channels) + t.lane
+        target, then = self.finish(*self._corner(first_row + own, (1, 1)), output)
         backward = self._transform(
             "output",
             (own, vector),
             lambda a, b: products[a, b, own * width + vector * lanes + t.lane],
-            lambda a, b: self.result[m, i + a, j + b, (first_vector + vector) * lanes + t.lane],
+            target,
+            *then,
         )
         task = (t.block_m, t.block_n)
         if local:
-            middle: tuple[Nest, ...] = (nest("multiply", task, forward, multiply, backward),)
-        else:
-            middle = (forward, nest("multiply", task, multiply, backward))
-        return (self._to_nhwc(x), *middle, self._to_nchw(y))
+            return (nest("multiply", task, forward, multiply, backward),)
+        return forward, nest("multiply", task, multiply, backward)
 
     def _corner(self, tile: Index, stride: tuple[int, int]) -> tuple[Index, Index, Index]:
         row = tile // self.across
@@ -121,8 +124,9 @@ class _Winograd:
         self,
         which: str,
         around: tuple[Loop, ...],
-        source: Callable[[Index, Index], Access],
+        source: Callable[[Index, Index], Index],
         target: Callable[[Index, Index], Access],
+        *then: Nest,
     ) -> Nest:
         """Apply a matrix down the columns of a tile, and then along its rows."""
         before, after = self.window, self.points
@@ -134,7 +138,7 @@ class _Winograd:
         of = [Loop("of", extent, "unroll", reduce=True) for extent in before]
         column, row = Loop("column", before[1]), Loop("row", after[0])
 
-        def combine(axis: int, into: Access, value: Access) -> Combine:
+        def combine(axis: int, into: Access, value: Index) -> Combine:
             return Combine(
                 into, value, to[axis], of[axis], lambda: getattr(self._matrices(axis), which)
             )
@@ -146,10 +150,11 @@ class _Winograd:
                 "down", (column, lane), combine(0, half[to[0], column, lane], source(of[0], column))
             ),
             nest("along", (row, lane), combine(1, target(row, to[1]), half[row, of[1], lane])),
+            *then,
         )
 
     def _weights(self, point: tuple[Loop, ...]) -> Access:
-        op, lanes = self.op, self.t.lanes
+        op = self.op
 
         def transformed(weights: Mapping[str, np.ndarray]) -> np.ndarray:
             both = np.kron(self._matrices(0).kernel, self._matrices(1).kernel)
@@ -158,11 +163,39 @@ class _Winograd:
 
         shape = (*self.points, op.in_channels, op.out_channels)
         weight = Buffer("transformed", shape, "weight", derive=transformed)
-        return self.t.packed_columns(
-            "packed",
-            lambda v, lane, k: weight[*point, k, at_most(v * lanes + lane, op.out_channels - 1)],
-            *point,
-        )
+
+        def tap(v: Index, lane: Index, k: Index) -> Access:
+            channel = self.first(v, op.out_channels) + lane
+            return weight[*point, k, at_most(channel, op.out_channels - 1)]
+
+        return self.t.packed_columns("packed", tap, *point, streamed=op.streamed)
+
+
+class ChannelsFirst(Winograd):
+    """Copies the image to a padded one with its channels last, and the result back."""
+
+    def __init__(self, op: Conv2d, size: Size, t: Tiling) -> None:
+        super().__init__(op, size, t)
+        top, _, left, _ = op.padding
+        height = toom_cook.window(self.down * size, *self.axes[0])
+        width = toom_cook.window(self.across * size, *self.axes[1])
+        covered = (np.maximum(height, op.height + top), np.maximum(width, op.width + left))
+        self.image = Buffer("nhwc", (op.batch, *covered, _skewed(self.channels)), "shared")
+        filters = _skewed(t.extents.vectors * t.lanes)
+        shape = (op.batch, self.down * size, self.across * size, filters)
+        self.result = Buffer("result", shape, "shared")
+
+    def stages(self, x: Buffer, y: Buffer, local: bool) -> tuple[Nest, ...]:
+        return self._to_nhwc(x), *self.middle(local), self._to_nchw(y)
+
+    def first(self, vector: Index, extent: int) -> Index:
+        return vector * self.t.lanes
+
+    def pixel(self, n: Index, h: Index, w: Index, c: Index) -> Index:
+        return self.image[n, h, w, c]
+
+    def finish(self, n: Index, h: Index, w: Index, c: Index) -> Finish:
+        return (lambda a, b: self.result[n, h + a, w + b, c]), ()
 
     def _to_nhwc(self, x: Buffer) -> Nest:
         op, t, image, lanes = self.op, self.t, self.image, self.t.lanes

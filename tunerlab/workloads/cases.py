@@ -38,18 +38,28 @@ def random_weights(operator: Builtin) -> dict[str, np.ndarray]:
     }
 
 
-def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
-    """Noise, and what PyTorch makes of it."""
+def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray], scale: float = 1) -> Case:
+    """Noise, and what PyTorch makes of it. At another `scale`, each input also has a NaN."""
     import torch
 
     rng = np.random.default_rng(0)
-    inputs = [noise(rng, shape, operator.dtype) for shape in operator.input_shapes]
+
+    def indices(shape: tuple[int, ...]) -> np.ndarray:
+        return rng.integers(len(weights["weight"]), size=shape)
+
+    inputs = [
+        noise(rng, p.shape, p.dtype) if p.dtype == operator.dtype else indices(p.shape)
+        for p in operator.parameters[:-1]
+    ]
+    for x in inputs if scale != 1 else ():
+        x *= scale
+        x.flat[rng.integers(x.size)] = np.nan if x.size > 1 else x.flat[0]
     tensors = {name: torch.from_numpy(weight) for name, weight in weights.items()}
     with torch.autocast("cpu", enabled=False):
         linear = operator.linear(*map(torch.from_numpy, inputs), **tensors)
     # Rounding is relative to the sums, which an activation may squash.
     allowed = arrays.tolerance(operator.dtype, operator.depth) * arrays.largest(linear.numpy())
-    return Case(inputs, weights, [operator.activate(linear).numpy()], [allowed])
+    return Case(inputs, weights, [operator.activate(linear).contiguous().numpy()], [allowed])
 
 
 def for_each_sample(operator: Builtin) -> list[Case]:

@@ -1,7 +1,8 @@
 """The front end: from what a user passes in to a workload. Layers need no `torch.export`."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -11,7 +12,7 @@ from torch import nn
 
 from tunerlab import ops, sizes
 from tunerlab.workloads import dims
-from tunerlab.workloads.operators import DTYPES, Builtin, Opaque, Operator, Shape
+from tunerlab.workloads.operators import DTYPES, Builtin, Model, Opaque, Operator, Shape
 from tunerlab.workloads.workload import Weights, Workload
 
 _ACTIVATIONS: dict[type[nn.Module], str] = {
@@ -28,17 +29,19 @@ _NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d)
 
 
-class _LeftToPyTorchError(Exception):
-    pass
+class LeftToPyTorchError(Exception):
+    """A module cannot be tuned this way, and the message says why."""
 
 
 def read(workload: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Workload:
     if isinstance(workload, nn.Module):
         inputs = _examples(example_inputs)
-        try:
+        with suppress(LeftToPyTorchError):
             return _layer(workload, inputs, lambda shape: _dynamic(shape, dynamic_shapes))
-        except _LeftToPyTorchError as reason:
-            return Workload(Opaque(type(workload).__name__, str(reason)), module=workload)
+        given = dict(example_inputs) if isinstance(example_inputs, Mapping) else inputs
+        return _whole("model", workload, given, dynamic_shapes)
+    if isinstance(workload, torch.export.ExportedProgram):
+        return _whole("exported", workload, example_inputs, dynamic_shapes)
     if "tvm" in sys.modules and isinstance(workload, sys.modules["tvm"].runtime.Object):
         from tunerlab.compiler.generated import describe
 
@@ -61,15 +64,35 @@ def read(workload: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Work
     return result
 
 
-def again(workload: Any, stored: Workload) -> Workload:
-    """A workload on the inputs of a stored one."""
+def again(workload: Any, stored: Workload, examples: Sequence[torch.Tensor]) -> Workload:
+    """A workload on the inputs of a stored one. Only a whole model has `examples`."""
+    if isinstance(stored.operator, Model):
+        return _whole("again", workload, stored, examples)
     if not isinstance(workload, nn.Module):
         return read(workload, None)
+    if isinstance(stored.operator, Opaque):
+        return Workload(replace(stored.operator, name=type(workload).__name__), module=workload)
     x = torch.zeros((), dtype=getattr(torch, getattr(stored.operator, "dtype", "float32")))
     try:
-        return _layer(workload, (x,), lambda _: (*stored.input_shapes, ())[0])
-    except _LeftToPyTorchError as reason:
+        return _layer(workload, (x,), lambda _: stored.input_shapes[0])
+    except LeftToPyTorchError as reason:
         return Workload(Opaque(type(workload).__name__, str(reason)), module=workload)
+
+
+def _whole(reader: str, module: Any, *arguments: Any) -> Workload:
+    from tunerlab.graph import reading
+
+    try:
+        return getattr(reading, reader)(module, *arguments)
+    except LeftToPyTorchError as reason:
+        module = module if isinstance(module, nn.Module) else module.module()
+        return Workload(Opaque(type(module).__name__, str(reason)), module=module)
+
+
+def require_eval(module: nn.Module) -> None:
+    is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm)
+    if module.training and (is_norm or (isinstance(module, _DROPOUTS) and module.p)):
+        raise ValueError(f"{type(module).__name__} is in training mode; call .eval() first")
 
 
 def _dynamic(shape: Shape, dynamic_shapes: Any) -> Shape:
@@ -124,10 +147,9 @@ def _steps(module: nn.Module) -> Iterator[nn.Module]:
     if isinstance(module, nn.Sequential) and _is(module, nn.Sequential):
         for child in module:
             yield from _steps(child)
-    elif module.training and _is(module, *_NORMS, *_DROPOUTS):
-        raise ValueError(f"{type(module).__name__} is in training mode; call .eval() first")
-    elif not _is(module, nn.Identity, *_DROPOUTS):
-        yield module
+    else:
+        require_eval(module)
+        yield from [module] * (not _is(module, nn.Identity, *_DROPOUTS))
 
 
 def _layer(
@@ -135,7 +157,7 @@ def _layer(
 ) -> Workload:
     steps: list[Any] = list(_steps(module))
     if not steps or not _is(steps[0], *_HEAVY):
-        raise _LeftToPyTorchError("only a Linear, Conv1d or Conv2d layer can be tuned")
+        raise LeftToPyTorchError("only a Linear, Conv1d or Conv2d layer can be tuned")
     layer = steps.pop(0)
     if len(inputs) != 1 or not isinstance(x := inputs[0], torch.Tensor):
         raise TypeError(f"{type(layer).__name__} takes one tensor; pass example_inputs=(x,)")
@@ -144,7 +166,7 @@ def _layer(
     if x.dtype != layer.weight.dtype:
         raise ValueError(f"the example is {x.dtype}, and the layer's weights {layer.weight.dtype}")
     if str(x.dtype).removeprefix("torch.") not in DTYPES:
-        raise _LeftToPyTorchError(f"there are no templates for {x.dtype}")
+        raise LeftToPyTorchError(f"there are no templates for {x.dtype}")
 
     norm = None
     shape = shaped(tuple(x.shape))
@@ -155,7 +177,7 @@ def _layer(
     if steps and getattr(steps[0], "approximate", "none") == "none":
         activation = next((name for k, name in _ACTIVATIONS.items() if _is(steps[0], k)), None)
     if left := steps[bool(activation) :]:
-        raise _LeftToPyTorchError(f"{type(left[0]).__name__} cannot be fused into the layer before")
+        raise LeftToPyTorchError(f"{type(left[0]).__name__} cannot be fused into the layer before")
 
     bias = layer.bias is not None or norm is not None
     fused = {"bias": bias, "activation": activation, "dtype": x.dtype}

@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from tunerlab import sizes
-from tunerlab.sizes import Range, Size, Sizes, Symbolic
+from tunerlab.sizes import Range, Size, Sizes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -67,6 +67,9 @@ class Builtin(Operator, ABC):
     bias: bool = False
     activation: str | None = None
     dtype: str = "float32"
+    # For a layer of a model:
+    residual: bool = False  # one more input, which is added ahead of the activation
+    streamed: bool = False  # the other layers push its weights out of the caches between calls
 
     def __post_init__(self) -> None:
         if self.activation not in (None, *ACTIVATIONS):
@@ -97,7 +100,8 @@ class Builtin(Operator, ABC):
 
     @property
     def input_shapes(self) -> tuple[Shape, ...]:
-        return tuple(tuple(getattr(self, name) for name in names) for names in self.axes)
+        shapes = tuple(tuple(getattr(self, name) for name in names) for names in self.axes)
+        return (*shapes, self.output_shape) if self.residual else shapes
 
     @property
     @abstractmethod
@@ -109,12 +113,16 @@ class Builtin(Operator, ABC):
 
     @property
     @abstractmethod
-    def depth(self) -> int:
+    def depth(self) -> Size:
         """The number of products summed into each output."""
 
     @abstractmethod
+    def product(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
+        """PyTorch's result, before the residual and the activation."""
+
     def linear(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
-        """PyTorch's result, before the activation."""
+        result = self.product(*inputs, **weights)
+        return result + inputs[-1] if self.residual else result
 
     @cached_property
     def ranges(self) -> tuple[Range, ...]:
@@ -144,9 +152,15 @@ class Builtin(Operator, ABC):
 
     def at(self, given: Sizes) -> Self:
         """The operator for one shape."""
-        symbolic = {name: size for name, size in vars(self).items() if isinstance(size, Symbolic)}
-        values: dict[str, Any] = {n: int(sizes.evaluate(s, given)) for n, s in symbolic.items()}
-        return replace(self, **values) if values else self
+        if not self.ranges:
+            return self
+        own = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return replace(self, **{n: sizes.fixed(s, given) for n, s in own.items()})
+
+    @property
+    def core(self) -> Self:
+        """Without what follows the product, which hardly changes the best schedule."""
+        return replace(self, bias=False, residual=False, activation=None)
 
     @property
     def largest(self) -> Self:
@@ -183,8 +197,9 @@ class Builtin(Operator, ABC):
         return getattr(functional, self.activation)(result) if self.activation else result
 
     def _named(self, *parts: Any) -> str:
-        extras = ("bias" * self.bias, self.activation, self.dtype != "float32" and self.dtype)
-        name = " ".join(part for part in (*parts, *extras) if part)
+        extras = ("bias" * self.bias, "residual" * self.residual, self.activation)
+        rare = ("streamed" * self.streamed, self.dtype * (self.dtype != "float32"))
+        name = " ".join(part for part in (*parts, *extras, *rare) if part)
         return ", ".join([name, *(own.words for own in self.ranges)])
 
     def _with_bias(self, weight: Shape) -> dict[str, Shape]:
@@ -217,7 +232,7 @@ class Dense(Builtin):
     def depth(self) -> int:
         return self.k
 
-    def linear(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
+    def product(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         from torch.nn import functional
 
         return functional.linear(inputs[0], **weights)
@@ -252,14 +267,32 @@ class BatchMatmul(Builtin):
     def depth(self) -> int:
         return self.k
 
-    def linear(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
+    def product(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         a, b = inputs
         b = b.mT if self.transpose_b else b
         return weights["bias"].baddbmm(a, b) if self.bias else a.bmm(b)
 
 
+class Windowed:
+    """What slides a window over an image."""
+
+    height: Size
+    width: Size
+    kernel: tuple[int, int]
+    stride: tuple[int, int]
+    padding: tuple[int, int, int, int]
+    dilation: tuple[int, int]
+
+    @property
+    def output_size(self) -> tuple[Size, Size]:
+        padded = (self.height + sum(self.padding[:2]), self.width + sum(self.padding[2:]))
+        axes = zip(padded, self.kernel, self.dilation, self.stride, strict=True)
+        height, width = ((size - d * (k - 1) - 1) // s + 1 for size, k, d, s in axes)
+        return height, width
+
+
 @dataclass(frozen=True)
-class Conv2d(Builtin):
+class Conv2d(Windowed, Builtin):
     batch: Size
     in_channels: int
     out_channels: int
@@ -270,6 +303,7 @@ class Conv2d(Builtin):
     padding: tuple[int, int, int, int]  # top, bottom, left, right
     dilation: tuple[int, int]
     groups: int
+    channels_last: bool = False
 
     @property
     def name(self) -> str:
@@ -285,18 +319,13 @@ class Conv2d(Builtin):
             option("p", self.padding, 0),
             option("d", self.dilation, 1),
             option("g", (self.groups,), 1),
+            "nhwc" * self.channels_last,
         )
 
     @property
-    def output_size(self) -> tuple[Size, Size]:
-        padded = (self.height + sum(self.padding[:2]), self.width + sum(self.padding[2:]))
-        axes = zip(padded, self.kernel, self.dilation, self.stride, strict=True)
-        height, width = ((size - d * (k - 1) - 1) // s + 1 for size, k, d, s in axes)
-        return height, width
-
-    @property
     def axes(self) -> tuple[tuple[str, ...], ...]:
-        return (("batch", "in_channels", "height", "width"),)
+        last = ("batch", "height", "width", "in_channels")
+        return (last if self.channels_last else ("batch", "in_channels", "height", "width"),)
 
     @property
     def weight_shapes(self) -> dict[str, Shape]:
@@ -304,22 +333,24 @@ class Conv2d(Builtin):
 
     @property
     def output_shape(self) -> Shape:
+        if self.channels_last:
+            return (self.batch, *self.output_size, self.out_channels)
         return (self.batch, self.out_channels, *self.output_size)
 
     @property
     def depth(self) -> int:
         return prod(self.weight_shapes["weight"][1:])
 
-    def linear(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
+    def product(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         from torch.nn import functional
 
         x, (top, bottom, left, right) = inputs[0], self.padding
+        x = x.permute(0, 3, 1, 2) if self.channels_last else x
         if (top, left) != (bottom, right):
             x, top, left = functional.pad(x, (left, right, top, bottom)), 0, 0
         weight, bias = weights["weight"], weights.get("bias")
-        return functional.conv2d(
-            x, weight, bias, self.stride, (top, left), self.dilation, self.groups
-        )
+        y = functional.conv2d(x, weight, bias, self.stride, (top, left), self.dilation, self.groups)
+        return y.permute(0, 2, 3, 1) if self.channels_last else y
 
 
 @dataclass(frozen=True)
@@ -364,9 +395,37 @@ class Opaque(Operator):
     flops: float = 0.0
 
 
+@dataclass(frozen=True)
+class Model(Operator):
+    """A whole model: its distinct `tasks`, the `layers` that each stands for, how it is called,
+    and a digest of its steps."""
+
+    name: str
+    tasks: tuple[Builtin, ...]
+    layers: tuple[tuple[str, ...], ...]
+    signature: tuple[Any, ...]
+    digest: str
+
+    @property
+    def flops(self) -> float:
+        return sum(t.flops * len(own) for t, own in zip(self.tasks, self.layers, strict=True))
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"tasks": [task.describe() for task in self.tasks]}
+
+
+def tasks_of(operator: Operator) -> tuple[Operator, ...]:
+    return operator.tasks if isinstance(operator, Model) else (operator,)
+
+
 def from_description(description: dict[str, Any]) -> Operator:
-    classes = (Dense, BatchMatmul, Conv2d, Function, Recorded, Opaque)
-    kinds = {kind.__name__: kind for kind in classes}
-    given = {name: sizes.from_json(value) for name, value in description.items()}
+    from tunerlab.workloads import between
+
+    classes = (Dense, BatchMatmul, Conv2d, Function, Recorded, Opaque, Model)
+    kinds = {kind.__name__: kind for kind in (*classes, *between.Between.__subclasses__())}
+    given = {
+        name: tuple(map(from_description, value)) if name == "tasks" else sizes.from_json(value)
+        for name, value in description.items()
+    }
     operator: Operator = kinds[given.pop("kind")](**given)
     return operator

@@ -22,6 +22,7 @@ class Workload:
     border: tuple[str, Shape] | None = None  # padding other than zeros, which PyTorch adds first
     weights: Callable[[], Weights] | None = field(default=None, compare=False)
     module: torch.nn.Module | None = field(default=None, compare=False)
+    captured: Any = field(default=None, compare=False)  # a whole model's graph
 
     @classmethod
     def of(cls, operator: Operator) -> "Workload":

@@ -4,6 +4,7 @@ from tunerlab_widgets import figures
 from tunerlab_widgets.dashboard import (
     Dashboard,
     Hardware,
+    Model,
     Predictions,
     Progress,
     SearchSpace,
@@ -14,6 +15,6 @@ from tunerlab_widgets.dashboard import (
 from tunerlab_widgets.report import report
 
 __all__ = [
-    "Dashboard", "Hardware", "Predictions", "Progress", "SearchSpace", "Shapes", "Transfer",
-    "Trial", "figures", "report",
+    "Dashboard", "Hardware", "Model", "Predictions", "Progress", "SearchSpace", "Shapes",
+    "Transfer", "Trial", "figures", "report",
 ]  # fmt: skip

@@ -9,6 +9,7 @@ import numpy as np
 
 from tunerlab.history.history import History
 from tunerlab_widgets import header, launcher, tabs
+from tunerlab_widgets.figures.model import is_model
 from tunerlab_widgets.figures.shapes import is_ranged
 from tunerlab_widgets.jobs import Jobs
 from tunerlab_widgets.page import Page
@@ -16,6 +17,7 @@ from tunerlab_widgets.playback import Playback
 from tunerlab_widgets.run import Run, runs
 
 _MANY = 10_000  # trials, whose knobs are laid out before a tab asks for them
+_OF_A_TASK = ("restrict", "configure", "measure", "sweep")
 _POLL_MS = {"busy": 200, "moving": 450, "still": 2000}
 
 
@@ -72,6 +74,7 @@ class Board:
 
     @property
     def session(self) -> Any:
+        """For a model, the view of the chosen task."""
         return self.whole.session if self.runs else None
 
     def _aside(self) -> AbstractContextManager[Any]:
@@ -129,13 +132,13 @@ class Board:
         with self._lock:
             page, head, names = Page(self.state, self.jobs, drawn), {}, list(self.names)
             if self.runs:
-                head = header.describe(self, page)
                 is_tuned = self.session and self.whole.task.device  # not left to PyTorch
                 names = [name for name in names if name != "Steer" or is_tuned]
-                if len(names) > 1 and not is_ranged(self.whole):
-                    names = [name for name in names if name != "Shapes"]
+                applies = {"Shapes": is_ranged(self.whole), "Model": is_model(self.whole)}
+                names = [name for name in names if applies.get(name, True)] or names
                 names += ["Trial"] * (self._has_opened_a_trial and "Trial" not in names)
                 self.tab = self.tab if self.tab in names else names[0]
+                head = header.describe(self, page)
                 tabs.TABS[self.tab](self, page)
             elif self.comparison is not None:
                 head, names = {"task": "Comparison"}, []
@@ -169,7 +172,10 @@ class Board:
 
     def call(self, method: str, /, *args: Any, **keywords: Any) -> Any:
         """Steer the session, and write down how."""
-        result = getattr(self.session, method)(*args, **keywords)
+        session, name = self.session.root, "session"
+        if method in _OF_A_TASK and (task := self.session.task_name):
+            session, name = self.session, f"session.task({task!r})"
+        result = getattr(session, method)(*args, **keywords)
         keywords.pop("wait", None)
-        self.script.append(launcher.spelled(f"session.{method}", *args, **keywords))
+        self.script.append(launcher.spelled(f"{name}.{method}", *args, **keywords))
         return result

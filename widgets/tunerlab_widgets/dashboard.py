@@ -46,7 +46,7 @@ class Dashboard(anywidget.AnyWidget):
     @property
     def session(self) -> Any:
         """The session on show, such as the one that the form started."""
-        return self._board.session
+        return self._board.session and self._board.session.root
 
     @property
     def comparison(self) -> Any:
@@ -132,6 +132,12 @@ class Progress(Dashboard):
     """Every trial and the best so far; the failures; where the time went."""
 
     _tabs = ("Progress",)
+
+
+class Model(Dashboard):
+    """A whole model: its tasks, the budget's flow, and its time by layer and end to end."""
+
+    _tabs = ("Model",)
 
 
 class Shapes(Dashboard):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tunerlab_widgets.figures.model import is_model
 from tunerlab_widgets.figures.style import duration
 from tunerlab_widgets.page import Page
 from tunerlab_widgets.run import Run
@@ -21,6 +21,9 @@ def run_labels(runs: list[Run]) -> list[str]:
 
 
 def describe(board: Board, page: Page) -> dict[str, Any]:
+    if board.tab == "Model" and is_model(board.whole):
+        _steering(board, page)
+        return _of_model(board.session.root)
     if len(labels := run_labels(board.runs)) > 1:
         board.choose(labels.index(page.block("run", top=True).select("Run", labels)))
     session = board.session
@@ -61,30 +64,49 @@ def _trials(run: Run, total: int | None = None) -> list[str]:
 
 
 def _speedup(run: Run, speedup: float | None) -> list[list[str]]:
-    shown = f"{speedup:.2f}\N{MULTIPLICATION SIGN}" if speedup else "-"
     is_live = run.session and not run.session.journal.contents.is_replay
-    return [[f"Against {run.baseline}", shown]] if speedup or is_live else []
+    return [[f"Against {run.baseline}", _times(speedup)]] if speedup or is_live else []
 
 
 def _of_session(run: Run) -> dict[str, Any]:
     session = run.session
-    summary, budget, done = session.summary(), session.budget, session.progress
-    elapsed_s = sum(summary.phases_s.values())
+    summary, budget = session.summary(), session.budget
     note = f"{summary.state.capitalize()}: {summary.reason}." if summary.reason else ""
     if not len(run) and summary.state == "running":
         note = "Starting the compiler. The first trials take a few seconds."
     elif (summary.config or {}).get("algorithm") == "winograd":
         note += " Winograd does fewer multiplications than are counted, so it can pass the peak."
     best = "Best, timed again" if summary.raced and not run.is_replay else "Best so far"
-    left_s = elapsed_s * (1 - done) / done if done and session.active else math.nan
     figures = [
         [best, duration(summary.latency_s) if summary.latency_s else "-"],
         *_speedup(run, summary.speedup),
-        _trials(run, budget.trials),
-        ["Seconds", _of(elapsed_s, budget.seconds)],
-        ["Time left", "-" if math.isnan(left_s) else f"{left_s:,.0f} s"],
+        _trials(run, None if session.task_name else budget.trials),
     ]
-    return {"state": summary.state, "progress": done, "figures": figures, "note": note.strip()}
+    return _timed(session, figures, note)
+
+
+def _of_model(session: Any) -> dict[str, Any]:
+    summary = session.summary()
+    tuned, count, total_s = summary.tasks
+    figures = [
+        ["Tasks tuned", _of(tuned, count)],
+        ["Their layers together", duration(total_s) if tuned else "-"],
+        ["Compiled, against PyTorch", _times(summary.speedup)],
+        ["Trials", _of(sum(summary.statuses.values()), session.budget.trials)],
+    ]
+    note = f"{summary.state.capitalize()}: {summary.reason}." if summary.reason else ""
+    return {"task": summary.task, "device": summary.device} | _timed(session, figures, note)
+
+
+def _timed(session: Any, figures: list[list[str]], note: str) -> dict[str, Any]:
+    done, elapsed_s = session.progress, session.clock.elapsed_s
+    left = f"{elapsed_s * (1 - done) / done:,.0f} s" if done and session.active else "-"
+    figures += [["Seconds", _of(elapsed_s, session.budget.seconds)], ["Time left", left]]
+    return {"state": session.state, "progress": done, "figures": figures, "note": note.strip()}
+
+
+def _times(speedup: float | None) -> str:
+    return f"{speedup:.2f}\N{MULTIPLICATION SIGN}" if speedup else "-"
 
 
 def _of_recording(run: Run) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from tunerlab.files import replacing
 from tunerlab_widgets import assets
 from tunerlab_widgets.board import Board
+from tunerlab_widgets.figures.model import is_model
 from tunerlab_widgets.figures.shapes import is_ranged
 
 _PAGE = """<!doctype html>
@@ -41,6 +42,7 @@ def report(source: Any, path: str | os.PathLike[str]) -> None:
         max(range(len(board.runs)), key=lambda i: (bool(board.runs[i].session), len(board.runs[i])))
     )
     names[1:1] = ["Shapes"] * is_ranged(board.whole)
+    names[:0] = ["Model"] * is_model(board.whole)
     board.names = names
     for board.tab in names:
         pages[board.tab] = board.page({})

@@ -16,7 +16,7 @@ from tunerlab.journal import Contents
 from tunerlab.spaces.space import Space
 from tunerlab.summary import baseline_name
 from tunerlab.trial import Trial
-from tunerlab.workloads.operators import Opaque
+from tunerlab.workloads.operators import Model, Opaque
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Run:
     def space(self) -> Space:
         if self.whole:
             return self.whole.space
-        is_tunable = self.session and not isinstance(self.task.operator, Opaque)
+        is_tunable = self.session and not isinstance(self.task.operator, Opaque | Model)
         if is_tunable and self.session.space.hardware.name == self.task.device:
             return self.session.space
         return self.task.space
@@ -130,5 +130,12 @@ def runs(source: Any) -> list[Run]:
     if not hasattr(source, "journal"):
         return [Run(task) for task in as_history(source).tasks]
     contents: Contents = source.journal.contents
-    own, *others = journals.tasks(contents)
-    return [Run(own, source, contents.events[:]), *map(Run, others)]
+    found, events = [], contents.events[:]
+    for task in journals.tasks(contents):
+        if task.device != contents.device:
+            found.append(Run(task))
+        elif source.task_name in (None, task.name):
+            is_whole = task.operator == source.workload.operator
+            own = [event for event in events if event.get("task") in (None, task.name)]
+            found.append(Run(task, source if is_whole else source.task(task.name), own))
+    return found

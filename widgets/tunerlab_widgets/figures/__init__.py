@@ -4,6 +4,7 @@ The first argument is a session, a history, a recorded task, the path of logs, o
 """
 
 from tunerlab_widgets.figures.hardware import latencies, portability, roofline
+from tunerlab_widgets.figures.model import budget, end_to_end, layers
 from tunerlab_widgets.figures.predictions import accuracy, models, predictions
 from tunerlab_widgets.figures.progress import failures, phases, progress
 from tunerlab_widgets.figures.shapes import funnel, lengths, padding, patchwork, scores
@@ -12,8 +13,8 @@ from tunerlab_widgets.figures.transfer import curves, moses_weights, pruning, tr
 from tunerlab_widgets.figures.trial import tiling
 
 __all__ = [
-    "accuracy", "curves", "failures", "funnel", "heat_map", "importance", "latencies", "lengths",
-    "models", "moses_weights", "padding", "parallel_coordinates", "patchwork", "phases",
-    "portability", "predictions", "progress", "pruning", "roofline", "scores", "search_map",
-    "tiling", "transfer_matrix",
+    "accuracy", "budget", "curves", "end_to_end", "failures", "funnel", "heat_map", "importance",
+    "latencies", "layers", "lengths", "models", "moses_weights", "padding", "parallel_coordinates",
+    "patchwork", "phases", "portability", "predictions", "progress", "pruning", "roofline",
+    "scores", "search_map", "tiling", "transfer_matrix",
 ]  # fmt: skip

@@ -1,0 +1,217 @@
+"""From an exported graph to steps, with each tensor left in the layout that it was made in.
+
+A kernel's result is a run of memory and an order of its axes. Reshapes and transposes of it only
+change that order, so most cost no step, and a copy is made only where two neighbours disagree.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import fx
+
+from tunerlab.graph import fusion, nodes
+from tunerlab.graph.capture import Captured
+from tunerlab.graph.folding import folded
+from tunerlab.graph.matching import Match, Matcher, Operand, Order
+from tunerlab.graph.nodes import name_of, value
+from tunerlab.graph.steps import FUNCTIONS, Call, Launch, Steps, Value, leaves, mapped
+from tunerlab.graph.symbols import UnknownSizeError
+from tunerlab.sizes import Symbolic
+from tunerlab.workloads.between import Pointwise
+from tunerlab.workloads.layers import LeftToPyTorchError
+from tunerlab.workloads.operators import Conv2d, Dense
+
+# A tensor may no longer have the strides that these views were traced with.
+_COPYING = {"view": "reshape", "_unsafe_view": "reshape", "view_as": "reshape_as"}
+_STRIDED = ("view", "view_as_complex")
+_CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
+
+
+def lower(model: Captured, kernels: bool = True, layers: dict[str, str] | None = None) -> Steps:
+    """With the model's weights as they are now. `layers` is told, or tells, which layer each
+    node belongs to, so that steps with and without kernels can be compared."""
+    with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        return _Lowering(model, kernels, {} if layers is None else layers).steps()
+
+
+class _Lowering:
+    def __init__(self, model: Captured, kernels: bool, layers: dict[str, str]) -> None:
+        self.graph, self.known = folded(model, kernels)
+        self.matcher, self.layers = Matcher(model.symbols, self.known), layers
+        self.matches = fusion.matches(self.graph, self.matcher) if kernels else []
+        self.done: list[Call | Launch] = []
+        self.constants: dict[int, Any] = {}
+        inputs = [n for n in self.graph.nodes if n.op == "placeholder" and n not in self.known]
+        self.count = len(inputs)
+        self.loose = {node: Value(i) for i, node in enumerate(inputs)}  # tensors of any strides
+        self.held: dict[fx.Node, tuple[int, Order]] = {}
+        self.likely: dict[fx.Node, Order] = {}  # the order that PyTorch will have kept
+        self.same: dict[fx.Node, fx.Node] = {}
+        self.made: dict[str, Value] = {}
+        self.layer = ""
+
+    def steps(self) -> Steps:
+        ends = {match.nodes[-1]: match for match in self.matches}
+        firsts = {node: match.nodes[0] for match in self.matches for node in match.nodes}
+        heavy = [m for m in self.matches if isinstance(m.operator, Dense | Conv2d)]
+        if sum(match.weights["weight"].nbytes for match in heavy) > _CACHED_BYTES:
+            for match in heavy:
+                match.operator = replace(match.operator, streamed=True)
+        for node in self.graph.nodes:
+            traced = node.meta.get("traced_as", node.name)
+            self.layer = self.layers.setdefault(traced, nodes.layer_of(firsts.get(node, node)))
+            if node in ends:
+                self._launch(ends[node])
+            elif node.op == "call_function" and node not in firsts and node not in self.known:
+                self._call(node)
+        outputs = list(map(self._output, self.graph.output_node().args[0]))  # type: ignore[arg-type]
+        return Steps(self.done, self.constants, outputs, self.count)
+
+    def _output(self, node: Any) -> Any:
+        own = self._argument(node)
+        if not isinstance(value(node), torch.Tensor) or not value(node).is_contiguous():
+            return own
+        return self._emit("aten.contiguous.default", own)
+
+    def _new(self) -> int:
+        self.count += 1
+        return self.count - 1
+
+    def _constant(self, held: Any) -> Value:
+        self.constants[number := self._new()] = held
+        return Value(number)
+
+    def _emit(self, target: str, /, *args: Any, **keywords: Any) -> Value:
+        """A call, unless the same one has been made, or can be made now."""
+        key = repr((target, args, keywords))
+        if key not in self.made:
+            call = Call(target, args, keywords, self._new(), self.layer)
+            is_fixed = not any(isinstance(own, Symbolic) for own in leaves(args))
+            if target in FUNCTIONS and is_fixed and self.constants.keys() >= set(call.inputs):
+                given = mapped(
+                    lambda x: self.constants[x.number] if isinstance(x, Value) else x, args
+                )
+                self.constants[call.output] = call.function(*given)
+            else:
+                self.done.append(call)
+            self.made[key] = Value(call.output)
+        return self.made[key]
+
+    def _argument(self, node: Any) -> Any:
+        """As PyTorch takes it."""
+        if not isinstance(node, fx.Node):
+            return node
+        node = self.same.get(node, node)
+        if node in self.loose:
+            return self.loose[node]
+        if node in self.known:
+            if not isinstance(self.known[node], torch.Tensor | list | tuple):
+                return self.known[node]
+            return self.loose.setdefault(node, self._constant(self.known[node]))
+        (number, order), shape = self.held[node], self.matcher.shape(node)
+        inverse = [order.index(axis) for axis in range(len(order))]
+        return self._emit("unpacked", Value(number), [shape[axis] for axis in order], inverse)
+
+    def _memory(self, node: fx.Node, order: Order) -> int | None:
+        """The number of a kernel's result that already has the node's tensor in that order."""
+        if (node := self.same.get(node, node)) not in self.held:
+            return None
+        (number, own), shape = self.held[node], self.matcher.shape(node)
+        agree = [a for a in own if shape[a] != 1] == [a for a in order if shape[a] != 1]
+        return number if agree else None
+
+    def _operand(self, operand: Operand) -> int:
+        if operand.function:
+            return self._emit(operand.function, *mapped(self._argument, operand.source)).number
+        rank = value(operand.source).dim()
+        order = operand.order or tuple(range(rank))
+        # An operand that broadcasts lacks the first axes.
+        order = tuple(a - len(order) + rank for a in order if a >= len(order) - rank)
+        number = self._memory(operand.source, order)
+        if number is None:
+            number = self._emit("packed", self._argument(operand.source), order).number
+        return number
+
+    def _order(self, node: fx.Node, sources: list[fx.Node]) -> Order:
+        """That of the first of `sources` with as many axes, the largest first."""
+        rank, sources = value(node).dim(), [self.same.get(own, own) for own in sources]
+        sources = [own for own in sources if len(self.likely.get(own, ())) == rank > 0]
+        sources.sort(key=lambda own: not nodes.same_shape(own, node))
+        return self.likely[sources[0]] if sources else tuple(range(rank))
+
+    def _launch(self, match: Match) -> None:
+        node, op, operands = match.nodes[-1], match.operator, match.operands
+        order = match.order or tuple(range(value(node).dim()))
+        if isinstance(op, Pointwise):
+            order = self._order(node, [operand.source for operand in operands])
+            shape, *spans = (tuple(own[axis] for axis in order) for own in (op.shape, *op.spans))
+            op = replace(op, shape=shape, spans=tuple(spans))
+            operands = [replace(operand, order=order) for operand in operands]
+        inputs = list(map(self._operand, operands))
+        self.done.append(Launch(op, inputs, self._new(), self.layer, match.weights))
+        self.held[node], self.likely[node] = (self.count - 1, order), order
+
+    def _call(self, node: fx.Node) -> None:
+        name, own = name_of(node), value(node)
+        if nodes.is_identity(node):
+            self.same[node] = self.same.get(node.args[0], node.args[0])  # type: ignore[arg-type]
+            return
+        try:
+            if isinstance(own, torch.SymInt):
+                self.loose[node] = self.matcher.symbols.size(own)
+                return
+            if self._view(node):
+                return
+        except UnknownSizeError:
+            pass
+        args, keywords = mapped(self._argument, [node.args, node.kwargs])
+        target: Any = node.target
+        if nodes.is_reshape(node) and name in _COPYING:
+            target = getattr(torch.ops.aten, _COPYING[name]).default
+        elif name in _STRIDED:
+            args[0] = self._emit("aten.contiguous.default", args[0])
+        if not hasattr(target, "_schema") and target.__module__ not in (
+            "_operator",
+            "math",
+            "torch",
+            "builtins",
+        ):
+            raise LeftToPyTorchError(f"its graph calls {target}")
+        spelled = (
+            str(target) if hasattr(target, "_schema") else f"{target.__module__}:{target.__name__}"
+        )
+        self.loose[node] = self._emit(spelled, *args, **keywords)
+        if isinstance(own, torch.Tensor):
+            order = self._order(node, node.all_input_nodes)
+            self.likely[node] = _permuted(node, order) or order
+
+    def _view(self, node: fx.Node) -> bool:
+        """Note a reshape or a transpose of a kernel's result, if it needs no step."""
+        source: Any = next(iter(node.all_input_nodes), None)
+        if (source := self.same.get(source, source)) not in self.held:
+            return False
+        number: int | None = self.held[source][0]
+        if nodes.is_reshape(node):
+            self.matcher.shape(node)
+            number = self._memory(source, tuple(range(value(source).dim())))
+            order: Order | None = tuple(range(value(node).dim()))
+        else:
+            order = _permuted(node, self.held[source][1])
+        if number is None or order is None:
+            return False
+        self.held[node], self.likely[node] = (number, order), order
+        return True
+
+
+def _permuted(node: fx.Node, order: Order) -> Order | None:
+    """The order of a transpose's result, from that of its input."""
+    axes, given = list(range(len(order))), node.args[1:]
+    if name_of(node) == "permute" and order:
+        axes = [axis % len(order) for axis in given[0]]  # type: ignore[union-attr, operator]
+    elif name_of(node) == "transpose" and order:
+        a, b = given
+        axes[a], axes[b] = axes[b], axes[a]  # type: ignore[index]
+    else:
+        return None
+    return tuple(axes.index(axis) for axis in order)

@@ -1,0 +1,72 @@
+"""Reading the nodes of an exported graph."""
+
+from typing import Any
+
+import torch
+from torch import fx
+
+RESHAPES = (
+    "view", "reshape", "_unsafe_view", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as",
+    "reshape_as",
+)  # fmt: skip
+_COPIES = (
+    "clone",
+    "contiguous",
+    "dropout",
+    "feature_dropout",
+    "alias",
+    "detach",
+    "lift_fresh_copy",
+)
+_CASTS = ("to", "_to_copy", "type_as", "expand")
+
+
+def name_of(node: Any) -> str:
+    """Such as "conv2d"; empty for anything but one of ATen's operators."""
+    target = getattr(node, "target", None)
+    return (
+        target._opname
+        if getattr(target, "namespace", "") == "aten" and hasattr(target, "_opname")
+        else ""
+    )
+
+
+def arguments(node: fx.Node) -> dict[str, Any]:
+    """By name, with the defaults."""
+    declared = node.target._schema.arguments  # type: ignore[union-attr]
+    named = {own.name: own.default_value for own in declared}
+    return named | dict(zip(named, node.args, strict=False)) | dict(node.kwargs)
+
+
+def value(node: Any) -> Any:
+    """A tensor of the node's shape and dtype, with no data; or its symbolic number."""
+    return node.meta.get("val") if isinstance(node, fx.Node) else node
+
+
+def is_float(node: Any) -> bool:
+    own = value(node)
+    return (
+        isinstance(own, torch.Tensor) and own.dtype is torch.float32 and own.layout == torch.strided
+    )
+
+
+def same_shape(a: Any, b: Any) -> bool:
+    return str(value(a).shape) == str(value(b).shape)  # comparing symbols would add assumptions
+
+
+def is_reshape(node: fx.Node) -> bool:
+    return name_of(node) in RESHAPES and value(node).dtype is value(node.args[0]).dtype
+
+
+def is_identity(node: fx.Node) -> bool:
+    """Whether it has its input's values. In a graph that never writes, a copy is as good."""
+    if name_of(node) not in (*_COPIES, *_CASTS) and not is_reshape(node):
+        return False
+    return value(node).dtype is value(node.args[0]).dtype and same_shape(node, node.args[0])
+
+
+def layer_of(node: fx.Node) -> str:
+    """The path of the module that it is from, or else its own name."""
+    stack = list(node.meta.get("nn_module_stack", {}).values())
+    path = stack[-1][0].removeprefix("model").removeprefix(".") if stack else ""
+    return path.partition("@")[0] or node.name

@@ -1,0 +1,155 @@
+"""Run a model's steps. All that depends only on the inputs' shapes is worked out once."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+
+from tunerlab import arrays
+from tunerlab.graph import memory
+from tunerlab.graph.steps import Call, Launch, Steps, Value, mapped
+from tunerlab.routine import Routine
+from tunerlab.sizes import Sizes, Symbolic, evaluate, shape_at
+
+Values = list[Any]
+Act = Callable[[Values], Any]
+_REMEMBERED = 256  # shapes
+
+
+class Workspace:
+    """The memory of one call at a time. `routines` are by the output of their launch; a launch
+    that has none runs in PyTorch."""
+
+    def __init__(self, graph: Steps, routines: Mapping[int, Routine]) -> None:
+        self._graph, self._routines, self._memory = graph, routines, memory.plan(graph)
+        self._buffers: dict[int, torch.Tensor] = {}
+        self._bound: dict[Any, tuple[Values, list[Act], Act]] = {}
+
+    def bound(self, sizes: Sizes) -> tuple[Values, list[Act], Act]:
+        """The values to start from, what each step does to them, and how to take the outputs."""
+        if (key := tuple(sizes.values())) not in self._bound:
+            with torch.inference_mode(False):
+                made = self._bind(sizes)
+            self._bound[key] = made
+        return self._bound[key]
+
+    def run(self, sizes: Sizes, inputs: Values) -> Values:
+        start, acts, finish = self.bound(sizes)
+        values = inputs + start[len(inputs) :]
+        for act in acts:
+            act(values)
+        return finish(values)
+
+    def _bind(self, sizes: Sizes) -> tuple[Values, list[Act], Act]:
+        graph, slots = self._graph, self._memory.slots
+        launches = [step for step in graph.steps if isinstance(step, Launch)]
+        known = {op: shape_at(op.output_shape, sizes) for op in {s.operator for s in launches}}
+        shapes = {step.output: known[step.operator] for step in launches}
+        if len(self._bound) >= _REMEMBERED:
+            self._bound.clear()
+        for number in sorted(slots, key=lambda number: -prod(shapes[number])):
+            if len(self._buffers.get(slots[number], ())) < prod(shapes[number]):
+                # NumPy gives it huge pages if it is large, and only those touched take memory.
+                room = arrays.room(max(prod(shapes[number]), 1 << 21), np.float32)
+                self._buffers[slots[number]] = torch.from_numpy(room)
+                self._bound.clear()  # they hold the smaller buffer
+        values: Values = [graph.constants.get(number) for number in range(graph.count)]
+        for number, slot in slots.items():
+            values[number] = self._buffers[slot][: prod(shapes[number])].view(shapes[number])
+
+        acts = []
+        for i, step in enumerate(graph.steps):
+            if isinstance(step, Launch):
+                acts.append(self._launch(step, sizes, shapes[step.output], values))
+            else:
+                acts.append(_call(step, sizes))
+            if spent := [n for n in self._memory.spent.get(i, ()) if values[n] is None]:
+                acts[-1] = partial(_then_forget, acts[-1], spent)
+        take, copied = _filler(graph.outputs, sizes), self._memory.copied
+
+        def finish(values: Values) -> Values:
+            pairs = zip(take(values), copied, strict=True)
+            return [x.clone() if copy and isinstance(x, torch.Tensor) else x for x, copy in pairs]
+
+        return values, acts, finish
+
+    def _launch(self, step: Launch, sizes: Sizes, shape: tuple[int, ...], start: Values) -> Act:
+        op, numbers = step.operator, [*step.inputs, step.output]
+        is_fresh = start[step.output] is None
+
+        def in_pytorch(values: Values) -> None:
+            pairs = zip(step.inputs, op.input_shapes, strict=True)
+            inputs = (values[number].view(shape_at(own, sizes)) for number, own in pairs)
+            result = op.reference(*inputs, **step.weights)
+            values[step.output] = (_empty(shape) if is_fresh else start[step.output]).copy_(result)
+
+        if step.output not in self._routines:
+            return in_pytorch
+        code, kernel, rest = self._routines[step.output].bind(sizes)
+        if all(start[number] is not None for number in numbers):
+            from tunerlab.compiler.runtime import share
+
+            ready = [*(share(start[number]) for number in numbers), *rest]
+
+            def launch(values: Values) -> None:
+                kernel(*ready)
+        else:
+
+            def launch(values: Values) -> None:
+                if is_fresh:
+                    values[step.output] = _empty(shape)
+                kernel(*[values[number] for number in numbers], *rest)
+
+        def watched(values: Values) -> None:
+            launch(values)
+            if not np.isfinite(values[step.output].numpy()[..., 0]).all():
+                in_pytorch(values)
+
+        return watched if code.mixes_pixels else launch
+
+
+def _empty(shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu")
+
+
+def _then_forget(act: Act, numbers: list[int], values: Values) -> None:
+    act(values)
+    for number in numbers:
+        values[number] = None
+
+
+def _filler(args: Any, sizes: Sizes) -> Act:
+    """From the values to a list of arguments."""
+    given = mapped(lambda x: int(evaluate(x, sizes)) if isinstance(x, Symbolic) else x, args)
+    direct = [(i, arg.number) for i, arg in enumerate(given) if isinstance(arg, Value)]
+    deeper = [
+        (i, _filler(arg, sizes))
+        for i, arg in enumerate(given)
+        if isinstance(arg, list) and Call("", arg, {}, 0, "").inputs
+    ]
+
+    def filled(values: Values) -> Values:
+        own = given.copy()
+        for i, number in direct:
+            own[i] = values[number]
+        for i, fill in deeper:
+            own[i] = fill(values)
+        return own
+
+    return filled
+
+
+def _call(step: Call, sizes: Sizes) -> Act:
+    function: Any = step.function
+    function = getattr(function, "_op", function)  # without the wrapper in Python
+    args, names = _filler(step.args, sizes), list(step.keywords)
+    keywords = _filler(list(step.keywords.values()), sizes)
+
+    def call(values: Values) -> None:
+        named = dict(zip(names, keywords(values), strict=True)) if names else {}
+        values[step.output] = function(*args(values), **named)
+
+    return call

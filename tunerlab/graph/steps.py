@@ -1,0 +1,124 @@
+"""A model as a list of steps on numbered values: launches of our kernels, and calls of PyTorch."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from tunerlab import sizes
+from tunerlab.workloads.between import QUERY_STEP
+from tunerlab.workloads.operators import Builtin, Shape
+
+
+@dataclass(frozen=True)
+class Value:
+    number: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """`target` is one of `FUNCTIONS`, an operator such as "aten.cat.default", or a function of
+    Python's on numbers. Its arguments may hold values and symbolic sizes."""
+
+    target: str
+    args: Sequence[Any]
+    keywords: dict[str, Any]
+    output: int
+    layer: str
+
+    @property
+    def inputs(self) -> list[int]:
+        return [own.number for own in leaves([self.args, self.keywords]) if isinstance(own, Value)]
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        if self.target in FUNCTIONS:
+            return FUNCTIONS[self.target]
+        home, _, name = self.target.partition(":")
+        if name:
+            return getattr(__import__(home), name)
+        return operator.attrgetter(self.target)(torch.ops)
+
+    @property
+    def may_alias(self) -> bool:
+        """Whether its result may share memory with an argument."""
+        function: Any = self.function
+        if not hasattr(function, "_schema"):
+            return self.target != "mask"
+        return function._can_decompose() or any(own.alias_info for own in function._schema.returns)
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Its inputs and its output are contiguous."""
+
+    operator: Builtin
+    inputs: Sequence[int]
+    output: int
+    layer: str
+    weights: dict[str, torch.Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The inputs are the first values. `outputs` are values, sizes or plain numbers."""
+
+    steps: Sequence[Call | Launch]
+    constants: dict[int, Any]
+    outputs: Sequence[Any]
+    count: int
+
+
+def mapped(function: Callable[[Any], Any], nested: Any) -> Any:
+    if isinstance(nested, dict):
+        return {name: mapped(function, own) for name, own in nested.items()}
+    is_list = isinstance(nested, list | tuple)
+    return [mapped(function, own) for own in nested] if is_list else function(nested)
+
+
+def leaves(nested: Any) -> Iterator[Any]:
+    found: list[Any] = []
+    mapped(found.append, nested)
+    return iter(found)
+
+
+def _packed(x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+    return x.permute(order).resolve_neg().contiguous()
+
+
+def _unpacked(x: torch.Tensor, shape: Shape, order: Sequence[int]) -> torch.Tensor:
+    return x.view(shape).permute(order)
+
+
+def _indices(x: torch.Tensor, count: int) -> torch.Tensor:
+    x = x.long().contiguous()
+    if x.numpy().view(np.uint64).max() >= count:
+        low, high = x.aminmax()
+        raise IndexError(
+            f"the indices run from {low} to {high}, and the embedding has {count} rows"
+        )
+    return x
+
+
+def _mask(mask: torch.Tensor | None, is_causal: bool, queries: int, keys: int) -> torch.Tensor:
+    """As `Attention` takes it."""
+    lead = ((1,) * 4 + (() if mask is None else mask.shape))[-4:-2]
+    padded = sizes.ceil_div(queries, QUERY_STEP) * QUERY_STEP
+    result = torch.zeros(*lead, keys, padded, dtype=torch.float32, device="cpu")
+    own = result[..., :queries].mT
+    if mask is not None:
+        own.masked_fill_(~mask, -torch.inf) if mask.dtype is torch.bool else own.copy_(mask)
+    if is_causal:
+        own.masked_fill_(torch.ones(queries, keys, dtype=torch.bool).triu(1), -torch.inf)
+    return result
+
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "packed": _packed,
+    "unpacked": _unpacked,
+    "indices": _indices,
+    "mask": _mask,
+}

@@ -27,6 +27,8 @@ from tunerlab.history import journals
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.journal import FILE_NAME, FORMAT, Journal
+from tunerlab.search.ftuner import FTuner
+from tunerlab.search.guided import Guided
 from tunerlab.search.registry import plug_ins
 from tunerlab.session import Session
 from tunerlab.spaces.space import Space
@@ -175,7 +177,9 @@ def _chooser(strategy: Any, cost_model: Any, history: Any, job: Workload, device
     def chosen(task: Operator) -> Any:
         # A range of shapes goes to FTuner, unless there is something to learn from or with.
         if is_plain and getattr(task, "ranges", ()) and not isinstance(device, TaskReplay):
-            return plug_ins("ftuner", None)
+            if task is job.operator:
+                return plug_ins("ftuner", None)
+            return plug_ins(FTuner(8, then=Guided()), "corrected")  # a model's budget lasts longer
         given = strategy, cost_model
         return plug_ins(*(given if task is job.operator else copy.deepcopy(given)))
 

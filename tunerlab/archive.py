@@ -85,7 +85,6 @@ class Reader:
                 f"{FORMAT}; upgrade TunerLab"
             )
         self._made: dict[str, Any] = {}
-        self._shelf = arrays.Shelf()
 
     def tensor(self, name: str) -> torch.Tensor:
         return self._file.get_tensor(name).clone()
@@ -100,7 +99,7 @@ class Reader:
 
     def _constant(self, name: str) -> np.ndarray:
         if name not in self._made:
-            self._made[name] = self._shelf.copy(self._file.get_tensor(name).numpy())
+            self._made[name] = arrays.aligned(self._file.get_tensor(name).numpy())
         return self._made[name]
 
     def _code(self, stored: dict[str, Any]) -> Code:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64
-_BLOCK = 64 << 20  # takes no memory until it is written to
 
 
 def room(length: int, dtype: Any) -> np.ndarray:
@@ -22,23 +21,6 @@ def aligned(array: np.ndarray) -> np.ndarray:
     copy = room(array.size, array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
-
-
-class Shelf:
-    """Lays arrays end to end in large blocks. NumPy asks for huge pages only for those, and on
-    small pages a model's weights are read at half the speed."""
-
-    def __init__(self) -> None:
-        self._left = np.empty(0, np.uint8)
-
-    def copy(self, array: np.ndarray) -> np.ndarray:
-        """Contiguous, and starting on a cache line."""
-        if len(self._left) < array.nbytes:
-            self._left = room(max(array.nbytes, _BLOCK), np.uint8)
-        copy = self._left[: array.nbytes].view(array.dtype).reshape(array.shape)
-        self._left = self._left[-(-array.nbytes // ALIGNMENT) * ALIGNMENT :]
-        copy[...] = array
-        return copy
 
 
 def as_aligned(array: np.ndarray) -> np.ndarray:

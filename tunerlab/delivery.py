@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from tunerlab import sweep
-from tunerlab.arrays import Shelf
 from tunerlab.compiled import Compiled
 from tunerlab.dispatch import Choice
 from tunerlab.routine import Code, Routine
@@ -67,14 +66,10 @@ def codes(space: Space, choice: Choice) -> list[tuple[Code, Plan | None]]:
 
 
 def routine(
-    space: Space,
-    choice: Choice,
-    built: list[tuple[Code, Plan | None]],
-    weights: Weights,
-    shelf: Shelf | None = None,
+    space: Space, choice: Choice, built: list[tuple[Code, Plan | None]], weights: Weights
 ) -> Routine:
     """The `codes` of a choice, with one layer's weights packed for them."""
-    pack = Packer({name: weight.numpy() for name, weight in weights.items()}, shelf)
+    pack = Packer({name: weight.numpy() for name, weight in weights.items()})
     limits = [part.operator.flops for part in space.parts]
     return Routine(
         space.operator,

@@ -114,7 +114,8 @@ class Loop:
                 if not self.is_unmeasured:
                     self.runner.prepare()
                 search.choices = self._choices
-                batch = search.fresh(self._hints)[:count] or search.ask(count)
+                hints = self._hints[: 0 if self.is_unmeasured else None]
+                batch = search.fresh(hints)[:count] or search.ask(count)
                 if borrowed and len(batch):
                     batch = search.fresh(batch[:1] + borrowed + batch)[:count]
                 predicted = search.predict(batch)

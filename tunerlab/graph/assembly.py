@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from tunerlab import delivery, timing
-from tunerlab.arrays import Shelf
 from tunerlab.dispatch import Choice
 from tunerlab.graph import checking, profiling
 from tunerlab.graph.capture import Captured
@@ -39,14 +38,12 @@ class Winners:
     is_measured: bool
 
 
-def _makers(op: Builtin, winners: Winners | None, cpu: Hardware, shelf: Shelf) -> Iterator[Maker]:
+def _makers(op: Builtin, winners: Winners | None, cpu: Hardware) -> Iterator[Maker]:
     """Ways to make a layer's routine from its weights, each built only when it is asked for."""
     if winners:
         space = registry.space_for(op, cpu)
         for choice in winners.choices:
-            yield partial(
-                delivery.routine, space, choice, delivery.codes(space, choice), shelf=shelf
-            )
+            yield partial(delivery.routine, space, choice, delivery.codes(space, choice))
         return
     from tunerlab.compiler import programs
 
@@ -56,7 +53,7 @@ def _makers(op: Builtin, winners: Winners | None, cpu: Hardware, shelf: Shelf) -
     )
 
     def fixed(weights: Weights) -> Routine:
-        pack = Packer({name: weight.numpy() for name, weight in weights.items()}, shelf)
+        pack = Packer({name: weight.numpy() for name, weight in weights.items()})
         return Routine(op, [code], [pack(plan)])
 
     yield fixed
@@ -70,11 +67,11 @@ def _routines(
     for step in graph.steps:
         if isinstance(step, Launch):
             launches[step.operator].append(step)
-    routines, refused, shelf = {}, {}, Shelf()
+    routines, refused = {}, {}
     for op, (first, *others) in launches.items():
         refused[op] = "no candidate worked"
         try:
-            for make in _makers(op, winners.get(op.core), cpu, shelf):
+            for make in _makers(op, winners.get(op.core), cpu):
                 if wrong := delivery.mismatch(routine := make(first.weights), first.weights):
                     refused[op] = f"TVM's result differs: {wrong}"
                     continue

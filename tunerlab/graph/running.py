@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tunerlab import arrays
 from tunerlab.graph import memory
 from tunerlab.graph.steps import Call, Launch, Steps, Value, mapped
 from tunerlab.routine import Routine
@@ -52,9 +51,7 @@ class Workspace:
             self._bound.clear()
         for number in sorted(slots, key=lambda number: -prod(shapes[number])):
             if len(self._buffers.get(slots[number], ())) < prod(shapes[number]):
-                # NumPy gives it huge pages if it is large, and only those touched take memory.
-                room = arrays.room(max(prod(shapes[number]), 1 << 21), np.float32)
-                self._buffers[slots[number]] = torch.from_numpy(room)
+                self._buffers[slots[number]] = _empty((prod(shapes[number]),))
                 self._bound.clear()  # they hold the smaller buffer
         values: Values = [graph.constants.get(number) for number in range(graph.count)]
         for number, slot in slots.items():

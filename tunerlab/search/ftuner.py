@@ -2,12 +2,14 @@
 short list, or nothing at all."""
 
 from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
 from tunerlab import dispatch
 from tunerlab.candidates import Candidates
-from tunerlab.search.state import Search
+from tunerlab.search.state import Search, Strategy
 from tunerlab.spaces import ukernels
 from tunerlab.spaces.space import Space
 from tunerlab.spaces.template import TemplateSpace
@@ -67,18 +69,19 @@ def forecast(
 
 
 class FTuner:
-    """Measures `measure` uKernels, each on every sampled shape, and then ends the session."""
+    """Measures `measure` uKernels, each on every sampled shape, and then ends the session; or
+    hands it to the strategy `then`."""
 
     cost_model = "analytic"
     reason = "the short list has been measured"
 
-    def __init__(self, measure: int = 12) -> None:
-        self.measure = measure
+    def __init__(self, measure: int = 12, then: Strategy | None = None) -> None:
+        self.measure, self.then = measure, then
         self._listed: tuple[list[np.ndarray], Candidates] | None = None
         if not measure:
             self.reason = "nothing is measured, and compile() takes the best predicted"
 
-    def ask(self, search: Search, count: int) -> Candidates:
+    def ask(self, search: Search, count: int) -> Iterable[Mapping[str, Any]]:
         space = search.space
         if not isinstance(space, TemplateSpace):
             raise ValueError(
@@ -92,4 +95,5 @@ class FTuner:
                 search.choices,
                 short_list(survivors(space, search.choices), self.measure),
             )
-        return search.fresh(self._listed[1])
+        left = search.fresh(self._listed[1])
+        return self.then.ask(search, count) if self.then and not len(left) else left

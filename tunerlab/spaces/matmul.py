@@ -1,6 +1,7 @@
 """CPU templates for dense layers and batched matrix products."""
 
 from collections.abc import Callable, Mapping
+from math import prod
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_sta
 from tunerlab.workloads.operators import BatchMatmul, Dense
 
 Reader = Callable[[Index, Index], Access]
+_CACHED = 4 << 20  # bytes; a larger batch is fetched ahead, a matrix at a time
+
+
+def _bytes(op: BatchMatmul) -> int:
+    return sum(prod(own.shape) for own in op.parameters) * np.dtype(op.dtype).itemsize
 
 
 class Matmul(Template):
@@ -64,6 +70,8 @@ class Matmul(Template):
             batch = g if isinstance(op, BatchMatmul) else 0
             return other[batch, column, k] if self._transposed else other[batch, k, column]
 
+        if isinstance(op, BatchMatmul) and op.largest.batch > 2 and _bytes(op.largest) > _CACHED:
+            t.fetch_next(g, x, other, y)
         task = (g, t.block_m, t.block_n)
         if form["vector_axis"] == "k":
             return Plan(inputs, y, (nest("multiply", task, self._dots(t, x, right, y, g)),))

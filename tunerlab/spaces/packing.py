@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tunerlab.arrays import Shelf, aligned
+from tunerlab.arrays import aligned
 from tunerlab.sizes import evaluate
 from tunerlab.spaces.plan import Buffer, Plan
 
@@ -14,8 +14,8 @@ from tunerlab.spaces.plan import Buffer, Plan
 class Packer:
     """Packs one operator's weights for any of its plans, and remembers the latest layouts."""
 
-    def __init__(self, weights: Mapping[str, np.ndarray], shelf: Shelf | None = None) -> None:
-        self._weights, self._copy = weights, shelf.copy if shelf else aligned
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        self._weights = weights
         room = (256 << 20) // max(1, 4 * sum(weight.nbytes for weight in weights.values()))
         self._slot: Any = lru_cache(min(max(room, 4), 32))(lambda key: [])
         self.forget: Callable[[], None] = self._slot.cache_clear
@@ -42,6 +42,6 @@ class Packer:
                 source = self._remember(origin, lambda: derive(self._weights))
             else:
                 source = self._weights[weight.name]
-            return self._copy(np.broadcast_to(source.reshape(origin[1])[index], shape))
+            return aligned(np.broadcast_to(source.reshape(origin[1])[index], shape))
 
         return self._remember((origin, shape, *((i.shape, i.tobytes()) for i in index)), gather)

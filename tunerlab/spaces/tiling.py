@@ -12,6 +12,7 @@ up to `tile_m`, and where the columns vary too, of any width up to `tile_n`.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 
 import numpy as np
@@ -174,15 +175,30 @@ class Tiling:
             self._fetch_ahead(buffer, lead)
         return buffer[*lead, self.column_tile, *(self.k if deep else ()), self.v, self.lane]
 
+    def _turns(self) -> tuple[Index, Size]:
+        """The number of a turn of the depth's rolled loops, and how many a tile takes."""
+        turn, turns = 0, 1
+        for loop in self.depth_loops:
+            if loop.kind == "serial":
+                turn, turns = turn * loop.extent + loop, turns * loop.extent
+        return turn, turns
+
+    def fetch_next(self, batch: Loop, *operands: Buffer) -> None:
+        """Bring in the next matrix of a batch, at an even pace through the work on this one."""
+        if isinstance(self.lanes, np.ndarray):
+            return  # only a plan that is to be compiled needs it
+        loops = self.block_m, self.block_n, self.block_k, self.outer, self.inner
+        tile = reduce(lambda number, loop: number * loop.extent + loop, loops, 0)
+        turn, turns = self._turns()
+        for own in operands:
+            total = turns * prod(loop.extent for loop in loops)
+            stride = np.minimum(ceil_div(prod(own.shape[1:]), total), _LINE)
+            self._fetches += (own[batch + 1, 0, (tile * turns + turn) * stride],)
+
     def _fetch_ahead(self, packed: Buffer, lead: tuple[Loop, ...]) -> None:
         """While the row tiles work on one panel, each brings in its share of the next."""
-        step, turn = self.v.extent * self.lanes, 0
-        turns = prod(loop.extent for loop in self.depth_loops if loop.kind == "serial")
-        for loop in self.depth_loops:
-            if loop.kind == "unroll":
-                step = step * loop.extent
-            else:
-                turn = turn * loop.extent + loop
+        unrolled = prod(loop.extent for loop in self.depth_loops if loop.kind == "unroll")
+        step, (turn, turns) = unrolled * self.v.extent * self.lanes, self._turns()
         tile = self.column_tile + 1
         if lead and lead[-1].kind == "serial":  # after the block's last, its first of the next lead
             columns = within(self.own_columns.limit, 1, UNBOUNDED)

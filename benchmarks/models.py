@@ -54,9 +54,7 @@ def load(name):
 def _random_mobilenet(hf):
     """Seeded weights, with batch norm set from a batch so that the activations do not vanish."""
     torch.manual_seed(0)
-    model = hf.MobileNetV2ForImageClassification(
-        hf.MobileNetV2Config(num_labels=1000, tf_padding=False)
-    )
+    model = hf.MobileNetV2ForImageClassification(hf.MobileNetV2Config(num_labels=1000))
     for part in model.modules():
         if isinstance(part, torch.nn.BatchNorm2d):
             part.momentum = 1.0
@@ -180,12 +178,13 @@ def _report(name, batch, seconds):
     def mean(of):
         return geometric_mean(map(of, rows))
 
+    share = mean(lambda row: row["share"])
     each = [min(row[peer] for peer in peers) / row["ours"] for row in rows]
     latencies = ", ".join(
         f"{k} {mean(lambda row, k=k: row[k]) * 1e3:.3g} ms" for k in ("ours", *peers)
     )
     print(
-        f"     {name}, batch {batch}: {latencies}; {mean(lambda row: row['share']):.2f} of the peak\n"
+        f"     {name}, batch {batch}: {latencies}; {share:.2f} of the peak\n"
         f"       {about['trials']} trials of {about['tasks']} tasks in {about['tune_s']:.0f} s, "
         f"compiled in {about['compile_s']:.0f} s, {about['gigabytes']:.2f} GB; of {about['calls']} "
         f"calls the median {about['median_s'] * 1e3:.3g} ms, the 99th percentile "
@@ -197,7 +196,7 @@ def _report(name, batch, seconds):
     return (
         geometric_mean(each),
         mean(lambda r: r["eager"] / r["ours"]),
-        mean(lambda r: r["share"]),
+        share,
         about,
     )
 

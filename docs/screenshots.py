@@ -13,6 +13,13 @@ PICTURES = Path(sys.argv[1]) if sys.argv[1:] else HERE / "pictures"
 CELLS = [
     "import tunerlab as tl\nfrom tunerlab_widgets import Dashboard\nDashboard()",
     "Dashboard(tl.datasets.bundled())",
+    "import torch\n"
+    "T = torch.export.Dim('T', max=128)\n"
+    "Dashboard(tl.tune(tl.ops.batch_matmul(192, T, T, 64, transpose_b=True)))",
+    "from transformers import ResNetConfig, ResNetModel\n"
+    "size = {'layer_type': 'basic', 'depths': [2] * 4, 'hidden_sizes': [64, 128, 256, 512]}\n"
+    "net, x = ResNetModel(ResNetConfig(**size)).eval(), torch.randn(1, 3, 224, 224)\n"
+    "Dashboard(tl.tune(net, (x,), seconds=25))",
 ]
 
 
@@ -62,3 +69,22 @@ with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page,
     for label in ("Run", "Prune", "Train"):
         board.press(label)
     photograph(board, "transfer")
+
+    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+    page.evaluate(
+        "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Light'})"
+    )
+    expect.set_options(timeout=90_000)
+    board = Board(run_cell(page, 2))
+    board.tab("Shapes", "patchwork")
+    board.set("T", 53)
+    board.press("Time every length")
+    expect(board.block("lengths").locator(".point")).to_have_count(0)
+    photograph(board, "shapes")
+
+    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+    board = Board(run_cell(page, 3))
+    expect(board.state).to_have_text("finished")
+    board.press("Compile and time")
+    board.tab("Model", "layers")
+    photograph(board, "model")

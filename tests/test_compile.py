@@ -17,7 +17,7 @@ from tunerlab import delivery
 from tunerlab.dispatch import Choice
 from tunerlab.search.state import choices
 from tunerlab.workloads import layers
-from tunerlab.workloads.operators import ACTIVATIONS
+from tunerlab.workloads.base import ACTIVATIONS
 
 SHAPE = (2, 8, 13, 13)
 

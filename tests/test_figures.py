@@ -97,11 +97,17 @@ def test_only_earlier_predictions_are_drawn(grid):
     assert all(said != true for _, said, true, _ in worst_misses(session))
 
 
-@pytest.mark.parametrize("kind", ["paused", "failed", "one trial", "left to PyTorch", "stored"])
-def test_no_panel_fails_on_a_thin_source(kind, grid, tmp_path, start):
+@pytest.mark.parametrize(
+    "kind", ["model", "paused", "failed", "one trial", "left to PyTorch", "no tasks", "stored"]
+)
+def test_no_panel_fails_on_a_thin_source(kind, grid, model, tmp_path, start):
     if kind == "left to PyTorch":
         with pytest.warns(UserWarning, match="left to PyTorch"):
-            source = start(torch.nn.Softmax(0), (torch.ones(3),))
+            source = start(torch.nn.ReLU(inplace=True), (torch.ones(3),))
+    elif kind == "no tasks":
+        source = start(torch.nn.Softmax(0), (torch.ones(3),))
+    elif kind == "model":
+        source = model
     elif kind == "paused":
         source = start(tl.ops.dense(8, 8, 8))
         source.pause()

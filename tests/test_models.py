@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 import safetensors.torch
@@ -259,9 +260,7 @@ def test_gpt2_returns_its_cache_which_the_model_can_go_on_from():
     ours, theirs = compiled(model, inputs)(**inputs), model(**inputs)
     assert_matches(ours.logits, theirs.logits)
     more = torch.tensor([[5], [6]])
-    assert_matches(
-        *(model(more, past_key_values=own.past_key_values).logits for own in (ours, theirs))
-    )
+    assert_matches(*(model(more, own.past_key_values).logits for own in (ours, theirs)))
 
 
 Pair = namedtuple("Pair", "low high")
@@ -386,6 +385,9 @@ def random_image_network(rng):
             nn.Conv2d(out, out, (3, rng.choice([1, 4, 7])), padding="same", groups=out),
             nn.MaxPool2d(3, rng.choice([1, 2]), 1),
             nn.AvgPool2d(2, 1, 1),
+            nn.Sequential(
+                nn.ZeroPad2d((0, 1, 2, 1)), nn.Conv2d(out, out, 3, 2, groups=rng.choice([1, out]))
+            ),
             nn.Upsample(scale_factor=2),
             Lambda(lambda gate, x: x * gate(x), gate),
             Lambda(lambda mix, x: mix(torch.cat([x, -x], 1)), nn.Conv2d(2 * out, out, 1)),
@@ -398,7 +400,7 @@ def random_image_network(rng):
         return [conv, *rng.sample(after, 4)]
 
     widths = [3, *rng.choices([5, 8, 16, 17, 24], k=2)]
-    blocks = [part for pair in zip(widths, widths[1:], strict=False) for part in block(*pair)]
+    blocks = [part for pair in pairwise(widths) for part in block(*pair)]
     return nn.Sequential(*blocks), (rng.choice([1, 2]), 3, rng.randint(12, 20), rng.randint(12, 20))
 
 

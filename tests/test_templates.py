@@ -16,7 +16,7 @@ from tunerlab.spaces import plan as p
 from tunerlab.spaces import toom_cook
 from tunerlab.spaces.registry import space_for
 from tunerlab.workloads import cases
-from tunerlab.workloads.operators import ACTIVATIONS
+from tunerlab.workloads.base import ACTIVATIONS
 
 quick = settings(deadline=None, derandomize=True, database=None)
 sizes = st.integers(1, 40)

@@ -34,7 +34,8 @@ from tunerlab.session import Session
 from tunerlab.spaces.space import Space
 from tunerlab.transfer import sources
 from tunerlab.workloads import layers
-from tunerlab.workloads.operators import Model, Opaque, Operator
+from tunerlab.workloads.base import Builtin, Operator
+from tunerlab.workloads.operators import Model, Opaque
 from tunerlab.workloads.workload import Weights, Workload
 
 WEIGHTS_NAME, EXAMPLES_NAME = "weights.safetensors", "examples.safetensors"
@@ -175,11 +176,16 @@ def _chooser(strategy: Any, cost_model: Any, history: Any, job: Workload, device
     is_plain = strategy is None and cost_model is None and history in (None, False)
 
     def chosen(task: Operator) -> Any:
-        # A range of shapes goes to FTuner, unless there is something to learn from or with.
-        if is_plain and getattr(task, "ranges", ()) and not isinstance(device, TaskReplay):
-            if task is job.operator:
-                return plug_ins("ftuner", None)
-            return plug_ins(FTuner(8, then=Guided()), "corrected")  # a model's budget lasts longer
+        # FTuner goes first where trials are few, unless there is something to learn from or with.
+        if is_plain and task is not job.operator:
+            return plug_ins(FTuner(8, then=Guided()), "corrected")
+        if (
+            is_plain
+            and isinstance(task, Builtin)
+            and task.ranges
+            and not isinstance(device, TaskReplay)
+        ):
+            return plug_ins("ftuner", None)
         given = strategy, cost_model
         return plug_ins(*(given if task is job.operator else copy.deepcopy(given)))
 

@@ -11,7 +11,8 @@ import torch
 
 from tunerlab import archive, arrays, sizes
 from tunerlab.routine import Routine
-from tunerlab.workloads.operators import Builtin, Function, Shape
+from tunerlab.workloads.base import Builtin, Shape
+from tunerlab.workloads.operators import Function
 from tunerlab.workloads.workload import Weights, Workload
 
 REMEMBERED_SHAPES = 4096

@@ -15,11 +15,10 @@ from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
 from tunerlab.workloads import cases
+from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.between import Pointwise
-from tunerlab.workloads.operators import Builtin, Opaque
+from tunerlab.workloads.operators import Opaque
 from tunerlab.workloads.workload import Weights, Workload
-
-_RACE_S = 0.25
 
 
 def snapshot(workload: Workload, given: dict[str, Any]) -> Weights:
@@ -118,7 +117,8 @@ def deliver(
         return in_pytorch(workload, weights, f"no finalist matches it with these weights: {wrong}")
 
     fast = Compiled(workload, weights, made)
-    rows = sweep.beside_pytorch(fast, workload, operator.samples[::-3], _RACE_S)
+    passes = 8 if operator.flops < 1e9 and not operator.ranges else 2
+    rows = sweep.beside_pytorch(fast, workload, operator.samples[::-3], passes)
     times = [geometric_mean(row[name] for row in rows) for name in ("latency_s", "baseline_s")]
     ours, theirs = (f"{seconds * 1e3:.3g} ms" for seconds in times)
     if fallback and times[1] < times[0]:

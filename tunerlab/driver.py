@@ -147,6 +147,11 @@ class Driver:
                 self.team.close()
             self.journal.release()
 
+    def introduce(self) -> None:
+        """Before measuring from outside a run, record on which device."""
+        if self.team and not self.active:
+            self.team.begin()
+
     def _run(self) -> None:
         state: State = "failed"
         try:

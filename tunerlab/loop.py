@@ -192,19 +192,17 @@ class Loop:
                 )
 
     def choices(self) -> list[dispatch.Choice]:
-        """What to run, the best first: the finalists, or if nothing was tried the best predicted."""
+        """What to run, the best first: the finalists, or with no trials the best predicted."""
         if (ranking := self.ranking()) and ranking.configs:
             return ranking.choices
         if self.trials or "plan" not in self.space.offers:
             return []
-        search, count = self.search, len(self.space.parts)
+        search = self.search
         search.choices = self._choices
         guesses = search.fresh(Candidates(self.space, self.space.rows(self.known)))
         if len(guesses):  # each is taken where the analytic model likes it best
             return dispatch.ranked(list(guesses), ftuner.cycles(guesses), bool(self.task))
-        if count > 1 or self.is_unmeasured:
-            return ftuner.forecast(self.space, self._choices, bool(self.task))
-        return [dispatch.Choice([config], [0]) for config in search.best(search.ask(8), 3)]
+        return ftuner.forecast(self.space, self._choices, bool(self.task))
 
     @property
     def is_unmeasured(self) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from tunerlab import arrays
 from tunerlab.hardware import usable_cores
 from tunerlab.sizes import Sizes, evaluate
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 if TYPE_CHECKING:
     from tunerlab.compiler.runtime import Kernel

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tunerlab import delivery, summary, sweep, trial
+from tunerlab import delivery, finishing, summary, sweep, trial
 from tunerlab.budget import Budget, Clock
 from tunerlab.candidates import Candidates, Trials
-from tunerlab.compiled import Compiled
 from tunerlab.devices import turns
 from tunerlab.devices.interface import Device
 from tunerlab.driver import SPENT, Driver, State
+from tunerlab.hardware import Hardware
 from tunerlab.history import export
 from tunerlab.journal import Journal
 from tunerlab.loop import Loop
@@ -28,14 +28,12 @@ from tunerlab.search import registry
 from tunerlab.search import state as search_state
 from tunerlab.spaces.space import Config, Space
 from tunerlab.team import Team
-from tunerlab.workloads.layers import LeftToPyTorchError
-from tunerlab.workloads.operators import Builtin, Function, Model, Opaque, Operator, tasks_of
-from tunerlab.workloads.workload import Weights, Workload
+from tunerlab.workloads.base import Builtin, Operator
+from tunerlab.workloads.operators import Model, Opaque, tasks_of
+from tunerlab.workloads.workload import Workload
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from tunerlab.graph.network import Network
 
 
 class Session:
@@ -151,7 +149,8 @@ class Session:
     @property
     def restriction(self) -> dict[str, list[Any]]:
         """The values that the search is confined to, by knob."""
-        return dict(self.journal.contents.latest("restrict", self._loop.task).get("knobs", {}))
+        task = self._loop.task if self._driver.team else None
+        return dict(self.journal.contents.latest("restrict", task).get("knobs", {}))
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -293,8 +292,8 @@ class Session:
     def measure(self, config: Mapping[str, Any]) -> trial.Trial:
         """Try a config of your own, whatever the budget. One that was tried is not tried again."""
         config = self.nearest(config)
-        with self._driver.alone(), self._driver.writing() as team:
-            self._begin(team)
+        with self._driver.alone(), self._driver.writing():
+            self._driver.introduce()
             own = (loop := self._loop).trials
             if known := next((t for t in own if t.config == config), None):
                 return known
@@ -315,9 +314,15 @@ class Session:
                 "a replay builds nothing, so it has no kernel. To run its configs on this CPU, "
                 "tune the operator with history=session"
             )
-        if isinstance(self.workload.operator, Model) and not weights:
-            return self._assemble(fallback)
-        fast = self._deliver(delivery.snapshot(self.workload, weights), fallback)
+        workload, cpu = self.workload, self._device.hardware
+        copies = delivery.snapshot(workload, weights)
+        if isinstance(workload.operator, Model) and isinstance(cpu, Hardware):
+            return finishing.model(self._driver, workload, cpu, fallback)
+        if isinstance(workload.operator, Opaque):
+            if not fallback:
+                raise RuntimeError(f"there is no kernel: {workload.operator.reason}")
+            return delivery.in_pytorch(workload, copies, workload.operator.reason)
+        fast = finishing.layer(self._driver, self._loop, workload, copies, fallback)
         if fast.weights and not weights and not self.workload.weights:
             fast.report += "; its weights are seeded noise, as compile() was given none"
         return fast
@@ -331,64 +336,11 @@ class Session:
             raise ValueError(f"{operator.name} has one shape; tune it with dynamic_shapes=")
         fast = self.compile(fallback=False)
         with self._driver.alone(), self._driver.writing(), turns.turn():
-            rows = sweep.beside_pytorch(fast, self.workload, sweep.steps(operator), 0)
+            rows = sweep.beside_pytorch(fast, self.workload, sweep.steps(operator), passes=4)
             self._driver.note(
                 "sweep", trials=len(self._loop.trials), rows=rows, task=self._loop.task
             )
         return pd.DataFrame(rows)
-
-    def _deliver(self, copies: Weights, fallback: bool) -> Compiled:
-        workload = self.workload
-        if isinstance(workload.operator, Opaque):
-            if not fallback:
-                raise RuntimeError(f"there is no kernel: {workload.operator.reason}")
-            return delivery.in_pytorch(workload, copies, workload.operator.reason)
-        with self._driver.alone(), self._driver.writing() as team:
-            if not (loop := self._loop).is_decided():
-                self._begin(team)
-                # If nothing has been measured here, the best predicted are.
-                while not loop.search.trials.ok.any() and not loop.round(None, lambda: False):
-                    pass
-                loop.decide(loop.final_seconds(None))
-            if choices := loop.choices():
-                with loop.runner.turn(lambda: False):
-                    return delivery.deliver(workload, copies, loop.space, choices, fallback)
-            why = loop.why_none_succeeded()
-        if not fallback or isinstance(workload.operator, Function):
-            raise RuntimeError(f"there is no kernel: {why}")
-        return delivery.in_pytorch(workload, copies, why)
-
-    def _assemble(self, fallback: bool) -> Compiled | Network:
-        from tunerlab.graph.assembly import Winners, assemble
-
-        workload, winners = self.workload, {}
-        if workload.captured is None:
-            raise ValueError(
-                f"{workload.operator.name} is not stored; pass it again: tl.open(path, model)"
-            )
-        with self._driver.alone(), self._driver.writing() as team:
-            loops = team.loops.values() if team else ()
-            if any(loop.trials and not loop.is_decided() for loop in loops):
-                self._begin(team)
-                team.decide(None)
-            for loop in loops:
-                loop.recall()
-                own = Winners(loop.task, loop.choices(), bool(loop.trials))
-                winners[loop.space.operator.core] = own
-            try:
-                with turns.turn():
-                    fast, profile = assemble(
-                        workload.captured, winners, self._device.hardware, fallback
-                    )
-            except LeftToPyTorchError as why:
-                return delivery.in_pytorch(workload, {}, str(why))
-            if profile:
-                self._driver.note("profile", trials=self._count(), **profile)
-        return fast
-
-    def _begin(self, team: Team) -> None:
-        if not self.active:
-            team.begin()
 
     def start(self, budget: Budget, since: float | None = None) -> None:
         """Run until `budget`, a total for the whole session, is spent."""

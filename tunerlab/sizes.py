@@ -172,7 +172,7 @@ def ranges(sizes: Iterable[Any]) -> tuple[Range, ...]:
         if isinstance(size, Range):
             yield size
         elif isinstance(size, Op | tuple):
-            yield from ranges(getattr(size, "args", size))
+            yield from ranges(size.args if isinstance(size, Op) else size)
 
     return tuple(dict.fromkeys(found for size in sizes for found in used(size)))
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any
 
-from tunerlab.workloads.operators import Function, Model, Operator, tasks_of
+from tunerlab.workloads.base import Operator
+from tunerlab.workloads.operators import Function, Model, tasks_of
 
 if TYPE_CHECKING:
     from tunerlab.session import Session
@@ -36,7 +37,7 @@ class Summary:
     peak_gflops: float | None
     recorded_s: float | None  # of a replay: what its trials took when they were recorded
     shapes: int = 1  # that were sampled from a range
-    # Of a model: its tasks that are tuned, all its tasks, and the latency of the tuned ones' layers.
+    # Of a model: the number of its tuned tasks, of all its tasks, and the tuned layers' latency.
     # Its own `latency_s` is known once it has been compiled.
     tasks: tuple[int, int, float] | None = None
 
@@ -58,7 +59,7 @@ class Summary:
         if self.tasks:
             tuned, count, total_s = self.tasks
             lines.append(
-                f"{tuned} of {count} tasks are tuned; their layers add up to {total_s * 1e3:.3g} ms."
+                f"{tuned} of {count} tasks are tuned; their layers take {total_s * 1e3:.3g} ms."
             )
             if self.speedup and self.latency_s:
                 lines.append(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tunerlab import timing
 from tunerlab.compiled import Compiled
 from tunerlab.sizes import Sizes, shape_at
 from tunerlab.workloads import cases
-from tunerlab.workloads.operators import Builtin
+from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.workload import Workload
 
 _MOST = 128
@@ -27,22 +28,26 @@ def steps(operator: Builtin) -> list[Sizes]:
 
 
 def beside_pytorch(
-    fast: Compiled, workload: Workload, shapes: Sequence[Sizes], seconds: float
+    fast: Compiled, workload: Workload, shapes: Sequence[Sizes], passes: int
 ) -> list[dict[str, Any]]:
-    """For each shape its sizes, `latency_s` and `baseline_s`, which were taken in turns."""
-    rng, rows = np.random.default_rng(0), []
-    operator = workload.operator
+    """For each shape its sizes, `latency_s` and `baseline_s`: the best of some passes over all the
+    shapes, in each of which the two take turns."""
+    operator, rng = workload.operator, np.random.default_rng(0)
     assert isinstance(operator, Builtin)
-    for sizes in shapes:
+    # Each shape's inputs are the start of the same noise, which is enough for the largest.
+    lengths = np.max([[prod(shape_at(s, at)) for s in workload.input_shapes] for at in shapes], 0)
+    noise = [torch.tensor(cases.noise(rng, (length,), operator.dtype)) for length in lengths]
+
+    def both(sizes: Sizes) -> list[float]:
         given = (shape_at(shape, sizes) for shape in workload.input_shapes)
-        inputs = [torch.tensor(cases.noise(rng, shape, operator.dtype)) for shape in given]
+        inputs = [x[: prod(shape)].view(shape) for x, shape in zip(noise, given, strict=True)]
         pairs = zip(inputs, operator.at(sizes).input_shapes, strict=True)
         theirs = [workload.bordered(x).view(shape) for x, shape in pairs]
-        calls = {
-            "latency_s": partial(fast, *inputs),
-            "baseline_s": partial(operator.reference, *theirs, **fast.weights),
-        }
-        timers = {name: partial(timing.settled, call, _TURN_S) for name, call in calls.items()}
-        times = timing.race(timers, seconds / len(shapes))
-        rows.append({own.name: size for own, size in sizes.items()} | times)
-    return rows
+        calls = partial(fast, *inputs), partial(operator.reference, *theirs, **fast.weights)
+        return [timing.latency(call, _TURN_S) for call in calls]
+
+    best = np.min([list(map(both, shapes)) for _ in range(passes)], axis=0).tolist()
+    return [
+        {own.name: size for own, size in sizes.items()} | {"latency_s": ours, "baseline_s": theirs}
+        for sizes, (ours, theirs) in zip(shapes, best, strict=True)
+    ]

@@ -4,8 +4,7 @@ Relax's importer translates a formula on tensors of a single element, and its le
 operator into TensorIR. What those functions store is the expression. A plan supplies the loops.
 """
 
-import operator
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import torch
@@ -30,6 +29,8 @@ def _imported(formula: str, count: int, dtype: str) -> Any:
     example = torch.empty(1, dtype=getattr(torch, dtype))
 
     def convert(target: Any, *args: Any, **keywords: Any) -> fx.Node:
+        if target is torch.ops.aten.pow.Tensor_Scalar and args[1] in (2, 3, 4):
+            return reduce(partial(convert, torch.ops.aten.mul.Tensor), [args[0]] * int(args[1]))
         if target.__name__ not in importer.convert_map:
             raise ValueError(f"Relax has no {target.__name__}")
         node = graph.call_function(target, args, keywords)
@@ -53,8 +54,6 @@ def _suited(call: Any, functions: Functions, unsuited: list[str]) -> Any:
         return functions(name, *args)
     if name == "if_then_else":
         return tirx.Select(*args)
-    if name == "pow" and (power := getattr(args[1], "value", None)) in (2, 3, 4):
-        return reduce(operator.mul, [functions.bind(args[0])] * int(power))
     unsuited += [name] * (name not in _VECTORISED)
     return call
 

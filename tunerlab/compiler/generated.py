@@ -19,7 +19,8 @@ from tvm.s_tir import meta_schedule as ms
 from tunerlab.compiler.codegen import target
 from tunerlab.hardware import Hardware
 from tunerlab.spaces.space import Config, Space
-from tunerlab.workloads.operators import MAX_ELEMENTS, Function, Parameter
+from tunerlab.workloads.base import MAX_ELEMENTS, Parameter
+from tunerlab.workloads.operators import Function
 
 _LOCATIONS = tuple(range(-2, 10))  # inlined, at the root, or under the nth loop of the consumer
 

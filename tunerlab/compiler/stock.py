@@ -25,6 +25,7 @@ from tvm.s_tir.meta_schedule.builder.local_builder import default_export
 from tunerlab.compiler import codegen
 from tunerlab.hardware import Hardware
 from tunerlab.workloads import operators as ops
+from tunerlab.workloads.base import Builtin, Operator
 
 _UNLIMITED = 1 << 20
 _ACTIVATIONS: dict[str, Any] = {  # ours bind values, which MetaSchedule cannot count the FLOPs of
@@ -46,11 +47,11 @@ def target(cpu: Hardware, is_widest: bool) -> Any:
     return tvm.target.Target({"kind": "llvm", "mcpu": model, "num-cores": cpu.threads})
 
 
-def function(op: ops.Operator) -> Any:
+def function(op: Operator) -> Any:
     """The operator as a user of TVM would write it."""
     if isinstance(op, ops.Function):
         return tvm.ir.load_json(op.source)
-    assert isinstance(op, ops.Builtin)
+    assert isinstance(op, Builtin)
     tensor, r = partial(te.placeholder, dtype=op.dtype), te.reduce_axis((0, op.depth))
     x, w = map(tensor, op.shapes[:2])
     if isinstance(op, ops.Conv2d):

@@ -2,53 +2,25 @@
 
 import time
 from collections.abc import Callable, Hashable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tunerlab import arrays, timing
+from tunerlab import timing
 from tunerlab.compiler import programs, runtime
+from tunerlab.devices.surroundings import Surrounded
 from tunerlab.sizes import Sizes
 from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.space import Config, Space
 from tunerlab.spaces.template import TemplateSpace
 from tunerlab.workloads import cases
-from tunerlab.workloads.operators import Builtin, Function
+from tunerlab.workloads.base import Builtin
+from tunerlab.workloads.operators import Function
 
 _LOSER, _HOPELESS = 1.3, 4  # times the best latency
 _BRIEF_S, _CAREFUL_S = 0.001, 0.008
-_POOL_LENGTH = 32 << 20
 Call = Callable[[], None]
-
-
-class _Cold:
-    """A call whose weights are in no cache, as a large model's are. It is checked on the real
-    ones, and timed on one stretch after another of a block of memory that is too large to cache."""
-
-    _next = 0
-
-    def __init__(self, bind: Callable[[list[Any]], Call], constants: list[np.ndarray]) -> None:
-        self._bind, self._lengths = bind, [own.size for own in constants]
-        self.real: Call | None = bind(list(map(runtime.share, constants)))
-
-    def prepare(self) -> None:
-        pool, stretches = _pool(max(_POOL_LENGTH, 1 << max(self._lengths).bit_length())), []
-        for length in self._lengths:
-            start = _Cold._next if _Cold._next + length <= len(pool) else 0
-            _Cold._next = start + -(-length // 1024) * 1024
-            stretches.append(runtime.share(pool[start : start + length]))
-        self._call = self._bind(stretches)
-
-    def __call__(self) -> None:
-        self._call()
-
-
-@cache
-def _pool(length: int) -> np.ndarray:
-    pool = arrays.room(length, "float32")
-    pool.fill(0.01)
-    return pool
 
 
 class _Sample:
@@ -104,8 +76,8 @@ class Bench:
                 def bound(given: list[Any]) -> Call:
                     return bind([*own.arguments, *given], sizes)
 
-                if space.operator.streamed:
-                    return _Cold(bound, constants)
+                if (op := space.operator).chained:
+                    return Surrounded(bound, own.arguments, constants, op.streamed, space.cpu)
                 return bound(list(map(runtime.share, constants)))
 
             self.kernels[key] = list(map(call, self._samples, space.operator.samples))
@@ -130,7 +102,7 @@ class Bench:
             latency_s, wrong = sample.check(call)
             if wrong:
                 return [], wrong
-            if isinstance(call, _Cold) and latency_s < _HOPELESS * best_s + 0.01:
+            if isinstance(call, Surrounded) and latency_s < _HOPELESS * best_s + 0.01:
                 latency_s = timing.once(call)
             # The first call also pays for page faults, so it only condemns what is far off.
             if latency_s < _HOPELESS * best_s + 0.01:
@@ -152,5 +124,5 @@ class Bench:
         """Let go of what only the next builds would need, while another task has its turn."""
         self._packer.forget()
         for call in (call for calls in self.kernels.values() for call in calls):
-            if isinstance(call, _Cold):
+            if isinstance(call, Surrounded):
                 call.real = None

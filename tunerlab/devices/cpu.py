@@ -5,7 +5,7 @@ from tunerlab.budget import Clock
 from tunerlab.devices.local import LocalRunner
 from tunerlab.spaces.registry import space_for
 from tunerlab.spaces.space import Space
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 
 class CPU:

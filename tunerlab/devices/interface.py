@@ -10,7 +10,7 @@ from tunerlab.hardware import Hardware
 from tunerlab.spaces.space import Config, Space
 from tunerlab.specs import Specs
 from tunerlab.trial import Measurement
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 Cancelled = Callable[[], bool]
 

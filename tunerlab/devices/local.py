@@ -20,7 +20,8 @@ from tunerlab.devices.process import CancelledError, Worker, WorkerError, Worker
 from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Measurement, Status
 from tunerlab.workloads import cases
-from tunerlab.workloads.operators import Builtin, Function
+from tunerlab.workloads.base import Builtin
+from tunerlab.workloads.operators import Function
 
 _BUILDING_S = 1.0  # then what has been built is timed, so that results keep coming
 _TURN_S = 0.004  # for one contestant in one round of a race

@@ -11,7 +11,7 @@ from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Measurement, Trial
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 
 class Replay:

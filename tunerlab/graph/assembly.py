@@ -1,30 +1,33 @@
 """From a model and its tasks' winners to the function that the user leaves with."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from tunerlab import delivery, timing
+from tunerlab.devices import quiet
 from tunerlab.dispatch import Choice
 from tunerlab.graph import checking, profiling
 from tunerlab.graph.capture import Captured
 from tunerlab.graph.lowering import lower
 from tunerlab.graph.network import Interface, Network
 from tunerlab.graph.nodes import RESHAPES
-from tunerlab.graph.steps import Call, Launch, Steps, mapped
+from tunerlab.graph.steps import Call, Launch, Steps, mapped, numbers
 from tunerlab.hardware import Hardware
 from tunerlab.routine import Code, Routine
 from tunerlab.spaces import registry
 from tunerlab.spaces.packing import Packer
+from tunerlab.workloads.base import Builtin, Operator
 from tunerlab.workloads.layers import LeftToPyTorchError
-from tunerlab.workloads.operators import Builtin, Operator
 from tunerlab.workloads.workload import Weights
 
-_RACE_S = 0.6
+_RACE_S = 0.5
 _VIEWS = (*RESHAPES, "contiguous", "permute", "transpose", "slice", "select", "expand", "split")
 Maker = Callable[[Weights], Routine]
 
@@ -67,7 +70,7 @@ def _routines(
     for step in graph.steps:
         if isinstance(step, Launch):
             launches[step.operator].append(step)
-    routines, refused = {}, {}
+    routines, refused = dict[int, Routine](), {}
     for op, (first, *others) in launches.items():
         refused[op] = "no candidate worked"
         try:
@@ -83,6 +86,10 @@ def _routines(
     return routines, refused
 
 
+def _copy(constant: Any) -> Any:
+    return constant.clone() if isinstance(constant, torch.Tensor) else constant
+
+
 def _snapshot(graph: Steps, routines: Mapping[int, Routine]) -> Steps:
     """With copies of the weights that PyTorch may still need, and without the others."""
 
@@ -93,10 +100,8 @@ def _snapshot(graph: Steps, routines: Mapping[int, Routine]) -> Steps:
         is_needed = not routine or any(code.mixes_pixels for code in routine.codes)
         return replace(step, weights={n: w.clone() for n, w in step.weights.items() if is_needed})
 
-    used = {n for step in graph.steps for n in step.inputs} | set(
-        Call("", graph.outputs, {}, 0, "").inputs
-    )
-    constants = {n: mapped(torch.clone, own) for n, own in graph.constants.items() if n in used}
+    used = {n for step in graph.steps for n in step.inputs} | set(numbers(graph.outputs))
+    constants = {n: mapped(_copy, own) for n, own in graph.constants.items() if n in used}
     return replace(graph, steps=list(map(kept, graph.steps)), constants=constants)
 
 
@@ -130,8 +135,10 @@ def assemble(
         return in_pytorch(f"the kernels do not match it: {wrong}"), {}
     with torch.no_grad():
         calls = [partial(model.signature.call, own, model.examples) for own in (fast, model.module)]
-        timers = {i: partial(timing.settled, call, 0.01) for i, call in enumerate(calls)}
-        ours_s, theirs_s = timing.race(timers, _RACE_S, 2).values()
+        rounds, began = list[list[float]](), time.perf_counter()
+        while len(rounds) < 2 or time.perf_counter() - began < _RACE_S:
+            rounds.append([quiet.undisturbed(partial(timing.latency, own, 0.01)) for own in calls])
+    ours_s, theirs_s = np.min(rounds, axis=0).tolist()
     by_layer = profiling.by_layer(
         model.examples, (fast, graph), (Network(interface, plain, {}), plain)
     )

@@ -9,7 +9,7 @@ from torch import fx, nn
 
 from tunerlab import api
 
-_MAX_COPIES = 64  # of one graph, for different weights
+_MAX_COPIES, _MAX_SESSIONS = 256, 4  # of one graph: for different weights, and different numbers
 
 
 class _Frozen(nn.Module):
@@ -68,15 +68,19 @@ class _Graph:
             }
             for i in self.inputs
         ]
-        self._tuned: dict[Any, tuple[Any, Any]] = {}
+        self._sessions: dict[Any, Any] = {}  # by the values of the `numbers`
+        self._compiled: dict[Any, tuple[list[int], Any, list[torch.Tensor]]] = {}
 
     def __call__(self, *args: Any) -> Any:
-        held = [args[i] for i in self.weights]
-        key = (*((x.data_ptr(), x._version) for x in held), *(args[i] for i in self.numbers))
+        held, numbers = [args[i] for i in self.weights], tuple(args[i] for i in self.numbers)
+        key, versions = (*(x.data_ptr() for x in held), *numbers), [_version(x) for x in held]
         inputs = [args[i].detach() for i in self.inputs]
-        if key not in self._tuned:
-            self._tune(key, args, inputs)
-        fast = self._tuned[key][0]
+        if key not in self._compiled or self._compiled[key][0] != versions:
+            if len(self._compiled) >= _MAX_COPIES:
+                del self._compiled[next(iter(self._compiled))]
+            # The weights are held, so that no other tensor comes to have their addresses.
+            self._compiled[key] = versions, self._compile(args, inputs, numbers), held
+        fast = self._compiled[key][1]
         try:
             results = fast and fast(*inputs)
         except ValueError:  # a shape for which the graph takes another path
@@ -91,32 +95,23 @@ class _Graph:
             for x in results
         ]
 
-    def _tune(self, key: Any, args: Sequence[Any], inputs: list[torch.Tensor]) -> None:
-        """A graph that meets other weights is compiled again, with the winners that it has."""
-        from tunerlab.graph.network import Network
+    def _compile(self, args: Sequence[Any], inputs: list[torch.Tensor], numbers: Any) -> Any:
+        """None if PyTorch is to run it. For other weights, the same winners are compiled again."""
+        frozen = _Frozen(self, args)
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            if numbers not in self._sessions and len(self._sessions) < _MAX_SESSIONS:
+                options = {"dynamic_shapes": self._dynamic} | self._options
+                self._sessions[numbers] = api.tune(frozen, inputs, **options)
+            session = self._sessions.get(numbers)
+            if not (session and session.workload.captured):
+                return None
+            for name, weight in frozen.named_buffers(recurse=False):
+                setattr(session.workload.module, name, weight)
+            return session.compile()
 
-        is_first, fast = not self._tuned, None
-        if is_first or (self._session and not self.numbers):
-            frozen = _Frozen(self, args)
-            with warnings.catch_warnings(action="ignore"), torch.no_grad():
-                if is_first:
-                    dynamic = self._dynamic if any(self._dynamic) else None
-                    self._session = api.tune(
-                        frozen, inputs, dynamic_shapes=dynamic, **self._options
-                    )
-                else:
-                    own = self._session.workload.module
-                    for name, weight in frozen.named_buffers(recurse=False):
-                        setattr(own, name, weight)
-                fast = self._session.compile()
-            if not isinstance(fast, Network):
-                fast = self._session = None  # type: ignore[assignment]
-        places = [own[0] for own in key[: len(self.weights)]]
-        stale = [old for old in self._tuned if [own[0] for own in old[: len(places)]] == places]
-        for old in stale if not self.numbers else list(self._tuned)[:-_MAX_COPIES]:
-            del self._tuned[old]
-        # The weights are held, so that no other tensor comes to have their addresses.
-        self._tuned[key] = fast, [args[i] for i in self.weights]
+
+def _version(weight: torch.Tensor) -> int:
+    return 0 if weight.is_inference() else weight._version
 
 
 def _is_weight(node: fx.Node) -> bool:

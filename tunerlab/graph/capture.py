@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
+from functools import reduce
 from io import StringIO
 from typing import Any
 
@@ -20,8 +21,8 @@ from tunerlab.graph.nodes import arguments
 from tunerlab.graph.symbols import Symbols, UnknownSizeError
 from tunerlab.sizes import Size
 from tunerlab.workloads import dims
+from tunerlab.workloads.base import Shape
 from tunerlab.workloads.layers import LeftToPyTorchError
-from tunerlab.workloads.operators import Shape
 
 _SIZE_CHECKS = ("_assert_tensor_metadata", "sym_constrain_range_for_size", "sym_constrain_range")
 
@@ -40,16 +41,25 @@ class Captured:
     def constants(self) -> dict[str, torch.Tensor]:
         """The weights as they are now, by the names of the graph's placeholders."""
         wrapper, held = nn.ModuleDict({"model": self.module}), self.exported.constants
-        now = dict(wrapper.named_parameters(remove_duplicate=False))
-        now = {**held, **now, **dict(wrapper.named_buffers(remove_duplicate=False))}
+        now: dict[Any, Any] = dict(held)
+        now.update(wrapper.named_parameters(remove_duplicate=False))
+        now.update(wrapper.named_buffers(remove_duplicate=False))
         specs = self.exported.graph_signature.input_specs
         return {s.arg.name: now[s.target].detach() for s in specs if s.kind != InputKind.USER_INPUT}
+
+
+def _part(spec: Any, key: Any) -> Any:
+    return spec.get(key.key) if isinstance(spec, Mapping) else spec and key.get(spec)
 
 
 def patterns_of(
     signature: Signature, examples: Sequence[torch.Tensor], given: Any, order: Sequence[str]
 ) -> tuple[Shape, ...]:
     """Each tensor's shape under `dynamic_shapes`. `order` has the names of the arguments."""
+    last = given[-1] if isinstance(given, tuple | list) and given else None
+    if order and order[-1].isdigit() and isinstance(last, tuple | list):
+        is_nested = any(isinstance(own, Mapping | tuple | list) for own in last)
+        given = (*given[:-1], *last) if is_nested else given  # torch.export gives *args one entry
     if isinstance(given, tuple | list) and len(given) == len(order):
         given = dict(zip(order, given, strict=True))
     if not (given is None or (isinstance(given, Mapping) and set(given) <= set(order))):
@@ -60,9 +70,7 @@ def patterns_of(
     patterns = []
     for path, x in pytree.tree_leaves_with_path(signature.arguments(examples)):
         if isinstance(x, torch.Tensor):
-            spec = given
-            for key in path:
-                spec = spec.get(key.key) if isinstance(spec, Mapping) else spec and key.get(spec)
+            spec = reduce(_part, path, given)
             name = "".join(filter(str.isalnum, pytree.keystr(path)))
             axes = enumerate(dims.axes(spec, x.dim()))
             patterns.append(tuple(dims.size(f"{name}{i}", own, x.shape[i]) for i, own in axes))
@@ -89,8 +97,7 @@ def quietly() -> Iterator[None]:
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-            with torch.no_grad(), torch.autocast("cpu", enabled=False):
-                yield
+            yield
     finally:
         logging.disable(before)
 
@@ -120,7 +127,7 @@ def capture(
     auto = torch.export.Dim.AUTO
     dynamic = [{i: auto for i, n in enumerate(p) if sizes.ranges([n])} for p in patterns]
     try:
-        with quietly():
+        with quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
             exported = torch.export.export(Flat(), (traced,), dynamic_shapes=(dynamic,))
             if any(map(_needs_rewriting, exported.graph.nodes)):
                 exported = exported.run_decompositions({})

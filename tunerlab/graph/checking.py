@@ -37,7 +37,7 @@ def _inputs(model: Captured) -> Iterator[list[torch.Tensor]]:
 
 def probes(model: Captured) -> list[Probe]:
     """Inputs, each with the model's own outputs."""
-    found = []
+    found: list[Probe] = []
     for tensors in _inputs(model):
         with suppress(*(Exception,) * bool(found)):  # the model may refuse what is made up
             found.append((tensors, answer(model, tensors)))

@@ -53,7 +53,7 @@ def _rewrite_norm(node: fx.Node, constants: Constants) -> None:
     )
     if given.get("training") or not (is_known and is_plain and is_float(x := given["input"])):
         return
-    mean, variance, weight, bias = (constants.get(part) for part in parts)
+    mean, variance, weight, bias = (part and constants[part] for part in parts)
     scale = torch.rsqrt(variance.double() + given["eps"]) * (1 if weight is None else weight)
     shift = (0 if bias is None else bias) - mean * scale
     with graph.inserting_before(node):

@@ -18,8 +18,9 @@ from tunerlab.graph.nodes import (
     value,
 )
 from tunerlab.graph.symbols import UnknownSizeError
+from tunerlab.workloads.base import ACTIVATIONS
 from tunerlab.workloads.between import Pointwise
-from tunerlab.workloads.operators import ACTIVATIONS, Conv2d, Dense
+from tunerlab.workloads.operators import Conv2d, Dense
 
 _ELEMENTWISE = ("hardswish", "hardsigmoid", "hardtanh", "relu6", "leaky_relu", "elu", "mish")
 _INEXACT = ("fmod", "remainder", "expm1")  # in TVM, for very large or very small numbers
@@ -62,7 +63,8 @@ def _extend(match: Match, matcher: Matcher, taken: set[fx.Node]) -> None:
         elif not is_binary or op.residual or not same_shape(node, last):
             return
         elif (numbers := _by_channel(match, matcher, others[0])) is not None:
-            if name_of(node) in ("sub", "div") and node.args[0] is not last:
+            is_backwards = name_of(node) in ("sub", "div") and node.args[0] is not last
+            if is_backwards or (name_of(node) == "div" and numbers.abs().min() < 1e-9):
                 return
             _fold(match, name_of(node), numbers)
         elif name_of(node) == "add" and is_float(others[0]) and same_shape(others[0], last):

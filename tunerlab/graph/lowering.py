@@ -53,11 +53,11 @@ class _Lowering:
 
     def steps(self) -> Steps:
         ends = {match.nodes[-1]: match for match in self.matches}
-        firsts = {node: match.nodes[0] for match in self.matches for node in match.nodes}
+        firsts = {node: match.main for match in self.matches for node in match.nodes}
         heavy = [m for m in self.matches if isinstance(m.operator, Dense | Conv2d)]
-        if sum(match.weights["weight"].nbytes for match in heavy) > _CACHED_BYTES:
-            for match in heavy:
-                match.operator = replace(match.operator, streamed=True)
+        streamed = sum(match.weights["weight"].nbytes for match in heavy) > _CACHED_BYTES
+        for match in heavy:
+            match.operator = replace(match.operator, chained=True, streamed=streamed)
         for node in self.graph.nodes:
             traced = node.meta.get("traced_as", node.name)
             self.layer = self.layers.setdefault(traced, nodes.layer_of(firsts.get(node, node)))
@@ -155,7 +155,8 @@ class _Lowering:
     def _call(self, node: fx.Node) -> None:
         name, own = name_of(node), value(node)
         if nodes.is_identity(node):
-            self.same[node] = self.same.get(node.args[0], node.args[0])  # type: ignore[arg-type]
+            source = node.all_input_nodes[0]
+            self.same[node] = self.same.get(source, source)
             return
         try:
             if isinstance(own, torch.SymInt):
@@ -206,12 +207,12 @@ class _Lowering:
 
 def _permuted(node: fx.Node, order: Order) -> Order | None:
     """The order of a transpose's result, from that of its input."""
-    axes, given = list(range(len(order))), node.args[1:]
+    axes, given = list(range(len(order))), list[Any](node.args[1:])
     if name_of(node) == "permute" and order:
-        axes = [axis % len(order) for axis in given[0]]  # type: ignore[union-attr, operator]
+        axes = [axis % len(order) for axis in given[0]]
     elif name_of(node) == "transpose" and order:
         a, b = given
-        axes[a], axes[b] = axes[b], axes[a]  # type: ignore[index]
+        axes[a], axes[b] = axes[b], axes[a]
     else:
         return None
     return tuple(axes.index(axis) for axis in order)

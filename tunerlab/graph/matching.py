@@ -12,7 +12,8 @@ from tunerlab.graph.folding import Constants
 from tunerlab.graph.nodes import arguments, is_float, name_of, value
 from tunerlab.graph.symbols import Symbols, UnknownSizeError
 from tunerlab.workloads import between
-from tunerlab.workloads.operators import BatchMatmul, Builtin, Conv2d, Dense, Shape
+from tunerlab.workloads.base import Builtin, Shape
+from tunerlab.workloads.operators import BatchMatmul, Conv2d, Dense
 
 Order = tuple[int, ...]  # a tensor's axes, from the outermost in memory to the innermost
 _MAX_TAPS = 15
@@ -37,14 +38,33 @@ class Match:
     order: Order | None = None
     nodes: list[fx.Node] = field(default_factory=list)
 
+    @property
+    def main(self) -> fx.Node:
+        """The node that it is named for."""
+        return next(node for node in self.nodes if "pad" not in name_of(node))
+
 
 def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
-def _pair(values: Any, missing: int) -> tuple[int, int]:
+def _pair(values: Any, missing: int) -> Any:
     """An option of two axes, from that of one or two."""
     return (missing, *values)[-2:]
+
+
+def _unpadded(x: fx.Node) -> tuple[fx.Node, Shape, list[fx.Node]]:
+    """If a convolution's input is another tensor with a border of zeros: that tensor, the border's
+    top, bottom, left and right, and the node that adds it."""
+    if name_of(x) in ("pad", "constant_pad_nd") and len(x.users) == 1:
+        given = arguments(x)
+        widths = given["pad"]
+        is_zeros = given.get("mode", "constant") == "constant" and not given["value"]
+        is_border = len(widths) <= 2 * value(x).dim() - 4
+        if is_zeros and is_border and all(isinstance(n, int) and n >= 0 for n in widths):
+            left, right, top, bottom = (*widths, 0, 0, 0, 0)[:4]
+            return given["self"], (top, bottom, left, right), [x]
+    return x, (0, 0, 0, 0), []
 
 
 class Matcher:
@@ -119,6 +139,7 @@ class Matcher:
         return Match(product, [Operand(x), Operand(other.args[0] if is_swapped else other)])
 
     def _conv(self, _: fx.Node, x: fx.Node, weight: Any, bias: Any, **given: Any) -> Match | None:
+        x, border, before = _unpadded(x)
         weights, shape = self._weights(weight=weight, bias=bias), self.shape(x)
         rank = len(shape)
         if not weights or given.get("transposed") or not rank == value(weight).dim() <= 4:
@@ -136,14 +157,15 @@ class Matcher:
             ]
         else:
             totals = [2 * side for side in option("padding", 0)]
-        padding: Any = tuple(side for total in totals for side in (total // 2, total - total // 2))
+        sides = (side for total in totals for side in (total // 2, total - total // 2))
+        padding: Any = tuple(map(sum, zip(sides, border, strict=True)))
         (batch, channels), (height, width) = shape[:2], _pair(shape[2:], 1)
         size = batch, channels, filters, height, width, kernel, stride, padding, dilation
         made: Builtin = Conv2d(*size, given["groups"], channels_last=True, bias="bias" in weights)
         if kernel == stride == (1, 1) and not any(padding) and given["groups"] == 1:
             made = Dense(batch * height * width, filters, channels, bias=made.bias)
         weights["weight"] = weights["weight"].reshape(made.weight_shapes["weight"])
-        return Match(made, [Operand(x, channels_last(rank))], weights, channels_last(rank))
+        return Match(made, [Operand(x, channels_last(rank))], weights, channels_last(rank), before)
 
     def _pool(self, node: fx.Node, x: fx.Node, **given: Any) -> Match | None:
         def option(name: str, default: Any) -> Any:
@@ -206,7 +228,8 @@ class Matcher:
             return None
         if not all(isinstance(n, int) for n in (q[1], k[1], q[3])):
             return None
-        operands, spans = [Operand(own, order) for own in (query, key, given["value"])], (1, 0)
+        operands = [Operand(own, order) for own in (query, key, given["value"])]
+        spans: Shape = (1, 0)
         if attn_mask is not None or given["is_causal"]:
             spans = ((1,) * 4 + (self.shape(attn_mask) if attn_mask else ()))[-4:-2]
             operands.append(Operand((attn_mask, given["is_causal"], q[2], k[2]), function="mask"))

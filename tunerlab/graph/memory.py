@@ -13,11 +13,13 @@ class Memory:
     slots: dict[int, int]  # by value
     spent: dict[int, list[int]]  # by step: the values that nothing reads after it
     copied: list[bool]  # by output: whether it may share memory with a constant or another output
+    fixed: set[int]  # the results of calls that depend on nothing but the inputs' shapes
 
 
 def plan(graph: Steps) -> Memory:
     roots: dict[int, set[int]] = {}  # the values whose memory each one may share
     last: dict[int, int] = {}
+    fixed = set(graph.constants)
 
     def shared(number: int) -> set[int]:
         return roots.get(number, {number})
@@ -27,11 +29,13 @@ def plan(graph: Steps) -> Memory:
         last |= dict.fromkeys([step.output, *step.inputs, *reached], i)
         if not isinstance(step, Launch) and step.may_alias:
             roots[step.output] = reached | {step.output}
+        if not isinstance(step, Launch) and fixed.issuperset(step.inputs):
+            fixed.add(step.output)
     kept: set[int] = set()
     copied = []
     for output in graph.outputs:
         own = shared(output.number) if isinstance(output, Value) else set()
-        copied.append(not own.isdisjoint(kept | graph.constants.keys()))
+        copied.append(not own.isdisjoint(kept | fixed))
         kept |= own
 
     spent = defaultdict(list)
@@ -43,4 +47,4 @@ def plan(graph: Steps) -> Memory:
         if isinstance(step, Launch) and step.output not in kept:
             slots[step.output] = free.pop() if free else max(slots.values(), default=-1) + 1
         free += [slots[number] for number in spent[i] if number in slots]
-    return Memory(slots, dict(spent), copied)
+    return Memory(slots, dict(spent), copied, fixed)

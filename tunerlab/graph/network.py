@@ -17,7 +17,8 @@ from tunerlab.graph.running import Workspace
 from tunerlab.graph.steps import Call, Launch, Steps, Value, mapped
 from tunerlab.routine import Routine
 from tunerlab.sizes import Size, Sizes, Symbolic
-from tunerlab.workloads.operators import Shape, from_description
+from tunerlab.workloads.base import Shape
+from tunerlab.workloads.operators import from_description
 
 _TORCH_NAMES = (torch.dtype, torch.layout, torch.memory_format)
 

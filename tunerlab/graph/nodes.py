@@ -24,11 +24,7 @@ _CASTS = ("to", "_to_copy", "type_as", "expand")
 def name_of(node: Any) -> str:
     """Such as "conv2d"; empty for anything but one of ATen's operators."""
     target = getattr(node, "target", None)
-    return (
-        target._opname
-        if getattr(target, "namespace", "") == "aten" and hasattr(target, "_opname")
-        else ""
-    )
+    return getattr(target, "_opname", "") if getattr(target, "namespace", "") == "aten" else ""
 
 
 def arguments(node: fx.Node) -> dict[str, Any]:

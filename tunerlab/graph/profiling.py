@@ -21,13 +21,13 @@ def _seconds(network: Network, graph: Steps, tensors: list[torch.Tensor]) -> Cou
     end = time.perf_counter() + _SECONDS
     while len(runs) < _LEAST or (len(runs) < _MOST and time.perf_counter() < end):
         values, marks = tensors + start[len(tensors) :], [time.perf_counter()]
-        for act in acts:
+        for act in acts.values():
             act(values)
             marks.append(time.perf_counter())
         runs.append(np.diff(marks))
     totals: Counter[str] = Counter()
-    for step, seconds in zip(graph.steps, np.median(runs[1:], axis=0).tolist(), strict=True):
-        totals[step.layer] += seconds
+    for i, seconds in zip(acts, np.median(runs[1:], axis=0).tolist(), strict=True):
+        totals[graph.steps[i].layer] += seconds
     return totals
 
 

@@ -18,13 +18,16 @@ from tunerlab.graph.lowering import lower
 from tunerlab.graph.steps import Launch
 from tunerlab.spaces.registry import is_tunable
 from tunerlab.workloads import dims, layers
-from tunerlab.workloads.operators import Builtin, Model, Shape
+from tunerlab.workloads.base import Builtin, Shape
+from tunerlab.workloads.operators import Model
 from tunerlab.workloads.workload import Workload
 
 
 def model(module: nn.Module, example: Any, dynamic_shapes: Any) -> Workload:
     signature, tensors = Signature.of(module, example)
-    order = list(example) if isinstance(example, Mapping) else signature.names[: len(example)]
+    order = list(signature.names[: len(example)])
+    if isinstance(example, Mapping):
+        order = [name for name in dict.fromkeys([*signature.names, *example]) if name in example]
     return _read(module, signature, tensors, patterns_of(signature, tensors, dynamic_shapes, order))
 
 
@@ -51,8 +54,8 @@ def exported(program: torch.export.ExportedProgram, example: Any, dynamic_shapes
     if dynamic_shapes is not None:
         return model(module, example, dynamic_shapes)
     signature, tensors = Signature.of(module, example)
-    names = set(program.graph_signature.user_inputs)
-    traced = [node.meta["val"] for node in program.graph.nodes if node.name in names]
+    users = set(program.graph_signature.user_inputs)
+    traced = [node.meta["val"] for node in program.graph.nodes if node.name in users]
     given = [x for x in pytree.tree_leaves(example) if isinstance(x, torch.Tensor)]
     traced = [x for x in traced if isinstance(x, torch.Tensor)]
     by_tensor = {id(x): _pattern(program, own) for x, own in zip(given, traced, strict=True)}

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 
 from tunerlab.graph import memory
-from tunerlab.graph.steps import Call, Launch, Steps, Value, mapped
+from tunerlab.graph.steps import Call, Launch, Steps, Value, mapped, numbers
 from tunerlab.routine import Routine
 from tunerlab.sizes import Sizes, Symbolic, evaluate, shape_at
 
 Values = list[Any]
 Act = Callable[[Values], Any]
-_REMEMBERED = 256  # shapes
+_REMEMBERED, _REMEMBERED_BYTES = 256, 64 << 20  # shapes, and what is computed from them alone
 
 
 class Workspace:
@@ -25,9 +25,10 @@ class Workspace:
     def __init__(self, graph: Steps, routines: Mapping[int, Routine]) -> None:
         self._graph, self._routines, self._memory = graph, routines, memory.plan(graph)
         self._buffers: dict[int, torch.Tensor] = {}
-        self._bound: dict[Any, tuple[Values, list[Act], Act]] = {}
+        self._bound: dict[Any, tuple[Values, dict[int, Act], Act]] = {}
+        self._bytes = 0
 
-    def bound(self, sizes: Sizes) -> tuple[Values, list[Act], Act]:
+    def bound(self, sizes: Sizes) -> tuple[Values, dict[int, Act], Act]:
         """The values to start from, what each step does to them, and how to take the outputs."""
         if (key := tuple(sizes.values())) not in self._bound:
             with torch.inference_mode(False):
@@ -38,17 +39,17 @@ class Workspace:
     def run(self, sizes: Sizes, inputs: Values) -> Values:
         start, acts, finish = self.bound(sizes)
         values = inputs + start[len(inputs) :]
-        for act in acts:
+        for act in acts.values():
             act(values)
         return finish(values)
 
-    def _bind(self, sizes: Sizes) -> tuple[Values, list[Act], Act]:
+    def _bind(self, sizes: Sizes) -> tuple[Values, dict[int, Act], Act]:
         graph, slots = self._graph, self._memory.slots
         launches = [step for step in graph.steps if isinstance(step, Launch)]
         known = {op: shape_at(op.output_shape, sizes) for op in {s.operator for s in launches}}
         shapes = {step.output: known[step.operator] for step in launches}
-        if len(self._bound) >= _REMEMBERED:
-            self._bound.clear()
+        if len(self._bound) >= _REMEMBERED or self._bytes > _REMEMBERED_BYTES:
+            self._bound, self._bytes = {}, 0
         for number in sorted(slots, key=lambda number: -prod(shapes[number])):
             if len(self._buffers.get(slots[number], ())) < prod(shapes[number]):
                 self._buffers[slots[number]] = _empty((prod(shapes[number]),))
@@ -57,14 +58,18 @@ class Workspace:
         for number, slot in slots.items():
             values[number] = self._buffers[slot][: prod(shapes[number])].view(shapes[number])
 
-        acts = []
+        acts = {}
         for i, step in enumerate(graph.steps):
             if isinstance(step, Launch):
-                acts.append(self._launch(step, sizes, shapes[step.output], values))
+                act = self._launch(step, sizes, shapes[step.output], values)
+            elif step.output in self._memory.fixed:
+                _call(step, sizes)(values)
+                self._bytes += getattr(values[step.output], "nbytes", 0)
+                continue
             else:
-                acts.append(_call(step, sizes))
-            if spent := [n for n in self._memory.spent.get(i, ()) if values[n] is None]:
-                acts[-1] = partial(_then_forget, acts[-1], spent)
+                act = _call(step, sizes)
+            spent = [n for n in self._memory.spent.get(i, ()) if values[n] is None]
+            acts[i] = partial(_then_forget, act, spent) if spent else act
         take, copied = _filler(graph.outputs, sizes), self._memory.copied
 
         def finish(values: Values) -> Values:
@@ -74,7 +79,7 @@ class Workspace:
         return values, acts, finish
 
     def _launch(self, step: Launch, sizes: Sizes, shape: tuple[int, ...], start: Values) -> Act:
-        op, numbers = step.operator, [*step.inputs, step.output]
+        op, used = step.operator, [*step.inputs, step.output]
         is_fresh = start[step.output] is None
 
         def in_pytorch(values: Values) -> None:
@@ -86,10 +91,10 @@ class Workspace:
         if step.output not in self._routines:
             return in_pytorch
         code, kernel, rest = self._routines[step.output].bind(sizes)
-        if all(start[number] is not None for number in numbers):
+        if all(start[number] is not None for number in used):
             from tunerlab.compiler.runtime import share
 
-            ready = [*(share(start[number]) for number in numbers), *rest]
+            ready = [*(share(start[number]) for number in used), *rest]
 
             def launch(values: Values) -> None:
                 kernel(*ready)
@@ -98,7 +103,7 @@ class Workspace:
             def launch(values: Values) -> None:
                 if is_fresh:
                     values[step.output] = _empty(shape)
-                kernel(*[values[number] for number in numbers], *rest)
+                kernel(*[values[number] for number in used], *rest)
 
         def watched(values: Values) -> None:
             launch(values)
@@ -112,9 +117,9 @@ def _empty(shape: tuple[int, ...]) -> torch.Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cpu")
 
 
-def _then_forget(act: Act, numbers: list[int], values: Values) -> None:
+def _then_forget(act: Act, spent: list[int], values: Values) -> None:
     act(values)
-    for number in numbers:
+    for number in spent:
         values[number] = None
 
 
@@ -125,7 +130,7 @@ def _filler(args: Any, sizes: Sizes) -> Act:
     deeper = [
         (i, _filler(arg, sizes))
         for i, arg in enumerate(given)
-        if isinstance(arg, list) and Call("", arg, {}, 0, "").inputs
+        if isinstance(arg, list) and numbers(arg)
     ]
 
     def filled(values: Values) -> Values:

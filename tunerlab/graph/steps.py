@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from tunerlab import sizes
+from tunerlab.workloads.base import Builtin, Shape
 from tunerlab.workloads.between import QUERY_STEP
-from tunerlab.workloads.operators import Builtin, Shape
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Call:
 
     @property
     def inputs(self) -> list[int]:
-        return [own.number for own in leaves([self.args, self.keywords]) if isinstance(own, Value)]
+        return numbers([self.args, self.keywords])
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -85,11 +85,15 @@ def leaves(nested: Any) -> Iterator[Any]:
     return iter(found)
 
 
-def _packed(x: torch.Tensor, order: Sequence[int]) -> torch.Tensor:
+def numbers(nested: Any) -> list[int]:
+    return [own.number for own in leaves(nested) if isinstance(own, Value)]
+
+
+def _packed(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     return x.permute(order).resolve_neg().contiguous()
 
 
-def _unpacked(x: torch.Tensor, shape: Shape, order: Sequence[int]) -> torch.Tensor:
+def _unpacked(x: torch.Tensor, shape: Shape, order: list[int]) -> torch.Tensor:
     return x.view(shape).permute(order)
 
 

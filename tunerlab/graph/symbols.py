@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tunerlab.sizes import ARITHMETIC, Size, bounds
-from tunerlab.workloads.operators import Shape
+from tunerlab.workloads.base import Shape
 
 _SIGNS = {"Add": "+", "Mul": "*", "FloorDiv": "//", "CleanDiv": "//", "Mod": "%", "PythonMod": "%"}
 _SIGNS |= {"Min": "min", "Max": "max"}
@@ -23,7 +23,7 @@ class Symbols:
         """`traced` are the exported graph's inputs, whose shapes the user gave as `patterns`."""
         pairs = zip(traced, patterns, strict=True)
         self._axes = [axis for x, own in pairs for axis in zip(x.shape, own, strict=True)]
-        symbolic = [(n, size) for n, size in self._axes if isinstance(n, torch.SymInt)]
+        symbolic: list[Any] = [(n, size) for n, size in self._axes if isinstance(n, torch.SymInt)]
         self._known = {n.node.expr: size for n, size in reversed(symbolic)}
         self._environment = symbolic[0][0].node.shape_env if symbolic else None
 

@@ -8,7 +8,8 @@ from typing import Any
 from tunerlab.history import log
 from tunerlab.history.task import Task
 from tunerlab.spaces.space import Config
-from tunerlab.workloads.operators import Recorded, Shape
+from tunerlab.workloads.base import Shape
+from tunerlab.workloads.operators import Recorded
 
 
 class Reader:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tunerlab import catalogue, trial
 from tunerlab.history import export
 from tunerlab.history.task import Origin, Task
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,8 @@ from typing import Any
 from tunerlab.history import log
 from tunerlab.history.task import Origin, Task
 from tunerlab.journal import Contents
-from tunerlab.workloads.operators import Operator, from_description, tasks_of
+from tunerlab.workloads.base import Operator
+from tunerlab.workloads.operators import from_description, tasks_of
 
 
 def origin(contents: Contents, device: str) -> Origin:

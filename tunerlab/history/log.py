@@ -8,7 +8,7 @@ from typing import Any
 from tunerlab.history.task import Origin, Task
 from tunerlab.spaces.space import Config
 from tunerlab.trial import Status, Trial
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 Failure = tuple[Status, str]

@@ -17,7 +17,7 @@ from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.registry import space_for
 from tunerlab.specs import Specs
 from tunerlab.trial import Trial
-from tunerlab.workloads.operators import Builtin, Operator
+from tunerlab.workloads.base import Builtin, Operator
 
 if TYPE_CHECKING:
     import pandas as pd

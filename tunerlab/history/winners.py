@@ -1,4 +1,4 @@
-"""The best configs that models' sessions have found on this machine, for later ones to start from."""
+"""The best configs that models' sessions have found here, for later ones to start from."""
 
 import hashlib
 import json

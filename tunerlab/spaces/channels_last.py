@@ -56,7 +56,7 @@ class ChannelsLast(Template):
         op, filters, g = self.operator, self._filters, t.parallel("group", self.operator.groups)
         x = image = Buffer("x", (op.batch, op.height, op.width * op.in_channels), "input")
         y = Buffer("y", (t.extents.rows, op.out_channels), "output")
-        inputs = (x, Buffer("residual", y.shape, "input")) if op.residual else (x,)
+        inputs = (x, *[Buffer("residual", y.shape, "input")] * op.residual)
         stages: tuple[Nest, ...] = ()
         if any(op.padding):
             size = (

@@ -17,6 +17,7 @@ class Cover:
     rows: np.ndarray
     columns: np.ndarray
     tile: tuple[int, int]
+    overlap: int  # the columns by which the last vector is moved back, or cut short
 
     @classmethod
     def of(cls, part: TemplateSpace, config: Config) -> "Cover":
@@ -26,7 +27,8 @@ class Cover:
         width = getattr(part.operator, "n", t.extents.vectors * lanes)
         firsts = t.vector_of(np.arange(t.column_tiles), 0) * lanes
         columns = np.r_[firsts[firsts < width], width]
-        return cls(t.row_of(np.arange(t.row_tiles + 1)), columns, (t.i.extent, t.v.extent * lanes))
+        rows, tile = t.row_of(np.arange(t.row_tiles + 1)), (t.i.extent, t.v.extent * lanes)
+        return cls(rows, columns, tile, -width % lanes)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -48,4 +50,6 @@ class Cover:
             counts = sorted(Counter(np.diff(edges).tolist()).items(), reverse=True)
             return f"{edges[-1]} = " + " + ".join(f"{count} x {size}" for size, count in counts)
 
-        return f"Rows: {sums(self.rows)}. Columns: {sums(self.columns)}."
+        return f"Rows: {sums(self.rows)}. Columns: {sums(self.columns)}." + (
+            f" Lanes of the last vector that do no new work: {self.overlap}." * bool(self.overlap)
+        )

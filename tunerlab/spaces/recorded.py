@@ -11,7 +11,7 @@ from tunerlab.hardware import Hardware
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Config, Space, hashes
 from tunerlab.specs import Specs
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 
 class RecordedSpace(Space):

@@ -11,7 +11,8 @@ from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
 from tunerlab.spaces.template import TemplateSpace
 from tunerlab.workloads import between
-from tunerlab.workloads.operators import BatchMatmul, Builtin, Conv2d, Dense, Function, Operator
+from tunerlab.workloads.base import Builtin, Operator
+from tunerlab.workloads.operators import BatchMatmul, Conv2d, Dense, Function
 
 _FIXED: dict[type, Any] = {
     Conv2d: windows.window,

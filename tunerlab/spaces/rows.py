@@ -11,8 +11,8 @@ from tunerlab.sizes import Index, Op, Size, bounds, ceil_div
 from tunerlab.spaces.copies import copy_row
 from tunerlab.spaces.plan import Access, Buffer, Loop, Nest, Plan, Store, as_given, nest
 from tunerlab.spaces.tiling import vector_start
+from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.between import Embedding, LayerNorm, Pointwise, Softmax
-from tunerlab.workloads.operators import Builtin
 
 _SHARED = 1 << 13  # elements, below which starting threads costs more than it saves
 _RUN = 64  # vectors in one task of a formula

@@ -10,7 +10,7 @@ import numpy as np
 from tunerlab.hardware import Hardware
 from tunerlab.spaces.plan import Plan
 from tunerlab.specs import Specs
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 Config = dict[str, Any]
 

@@ -16,7 +16,7 @@ from tunerlab.sizes import Expr, Size, Sizes, bounds, ceil_div
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Config, Space
 from tunerlab.spaces.tiling import Extents, Tiling, unrolled
-from tunerlab.workloads.operators import Builtin
+from tunerlab.workloads.base import Builtin
 
 Form = Mapping[str, str]
 

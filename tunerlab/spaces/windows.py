@@ -45,7 +45,8 @@ def window(op: Pool | Conv2d, cpu: Hardware) -> Plan:
         return Op("if", (at_most(column + 1, op.width - column), near, start))
 
     taps, sums = list(map(tap, range(op.kernel[1]))), Buffer("sums", (run, lanes), "register")
-    result: Index = sums[i, lane]
+    so_far: Index = sums[i, lane]
+    result = so_far
     initial = start
     if isinstance(op, Conv2d):
         loops = Loop("kh", op.kernel[0]), Loop("kw", op.kernel[1]), Loop("c", op.in_channels)
@@ -56,9 +57,9 @@ def window(op: Pool | Conv2d, cpu: Hardware) -> Plan:
         initial = as_given(Buffer("bias", (op.in_channels,), "weight"))[c] if op.bias else 0.0
     elif not is_max:
         result = result * (1 / prod(op.kernel))
-    inputs = (x, Buffer("residual", y.shape, "input")) if op.residual else (x,)
+    inputs = (x, *[Buffer("residual", y.shape, "input")] * op.residual)
     result = result + inputs[1][n, h, w, c] if op.residual else result
-    total = reduce(lambda a, b: Op("larger" if is_max else "+", (a, b)), taps, sums[i, lane])
+    total: Index = reduce(lambda a, b: Op("larger" if is_max else "+", (a, b)), taps, so_far)
     body = (
         nest("start", (i, lane), Store(sums[i, lane], initial)),
         nest("window", (inside, i, lane), Store(sums[i, lane], total)),

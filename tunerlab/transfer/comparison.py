@@ -29,7 +29,7 @@ from tunerlab.transfer.methods import Method
 from tunerlab.transfer.results import RUN, Comparison
 from tunerlab.trial import Trial
 from tunerlab.workloads import layers
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 _DEFAULT_TRIALS = 100
 

@@ -12,7 +12,7 @@ from tunerlab.history.task import Task
 from tunerlab.models.interface import CostModel
 from tunerlab.search.registry import COST_MODELS, STRATEGIES, plug_ins
 from tunerlab.search.state import Strategy
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 STOCK = "metaschedule"
 

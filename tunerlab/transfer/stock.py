@@ -18,7 +18,7 @@ from tunerlab.hardware import Hardware, supported_isas
 from tunerlab.history import metaschedule
 from tunerlab.spaces.space import Space
 from tunerlab.trial import Trial
-from tunerlab.workloads.operators import Operator
+from tunerlab.workloads.base import Operator
 
 
 def run(operator: Operator, cpu: Hardware, budget: Budget, seed: int) -> dict[str, Any]:

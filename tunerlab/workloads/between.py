@@ -9,7 +9,8 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from tunerlab.sizes import Size, ceil_div
-from tunerlab.workloads.operators import Builtin, Parameter, Shape, Windowed
+from tunerlab.workloads.base import Builtin, Parameter, Shape
+from tunerlab.workloads.operators import Windowed
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tunerlab import arrays
-from tunerlab.workloads.operators import Builtin, Function, Parameter
+from tunerlab.workloads.base import Builtin, Parameter
+from tunerlab.workloads.operators import Function
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from torch import nn
 
 from tunerlab import ops, sizes
 from tunerlab.workloads import dims
-from tunerlab.workloads.operators import DTYPES, Builtin, Model, Opaque, Operator, Shape
+from tunerlab.workloads.base import DTYPES, Builtin, Operator, Shape
+from tunerlab.workloads.operators import Model, Opaque
 from tunerlab.workloads.workload import Weights, Workload
 
 _ACTIVATIONS: dict[type[nn.Module], str] = {

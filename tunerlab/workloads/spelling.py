@@ -4,7 +4,7 @@ import ast
 from typing import Any
 
 from tunerlab import catalogue, ops
-from tunerlab.workloads.operators import Builtin
+from tunerlab.workloads.base import Builtin
 
 _OPERATORS = ("dense", "batch_matmul", "conv2d")
 

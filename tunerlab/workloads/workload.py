@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from tunerlab import sizes
-from tunerlab.workloads.operators import Builtin, Function, Operator, Shape, from_description
+from tunerlab.workloads.base import Builtin, Operator, Shape
+from tunerlab.workloads.operators import Function, from_description
 
 Weights = dict[str, torch.Tensor]
 

@@ -87,10 +87,9 @@ def _of_session(run: Run) -> dict[str, Any]:
 
 def _of_model(session: Any) -> dict[str, Any]:
     summary = session.summary()
-    tuned, count, total_s = summary.tasks
+    tuned, count, _ = summary.tasks
     figures = [
         ["Tasks tuned", _of(tuned, count)],
-        ["Their layers together", duration(total_s) if tuned else "-"],
         ["Compiled, against PyTorch", _times(summary.speedup)],
         ["Trials", _of(sum(summary.statuses.values()), session.budget.trials)],
     ]

@@ -30,7 +30,8 @@ def _profile(source: Any) -> dict[str, Any]:
 
 
 def _short(layer: str, most: int = 44) -> str:
-    return layer if len(layer) <= most else "\N{HORIZONTAL ELLIPSIS}" + layer[-most:]
+    end = layer[-most:].partition(".")[2] or layer[-most:]
+    return layer if len(layer) <= most else "\N{HORIZONTAL ELLIPSIS}" + end
 
 
 @Figure

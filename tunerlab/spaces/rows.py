@@ -1,6 +1,7 @@
 """Fixed plans that work along rows: layer norm, softmax, embeddings and elementwise formulas."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from math import prod
 
@@ -48,9 +49,15 @@ class _Row:
         )
 
     def total(
-        self, name: str, sign: str, start: float, term: Callable[[Index], Index]
+        self, name: str, sign: str, start: float, term: Callable[[Index], Index], *ahead: Access
     ) -> tuple[Nest, Access]:
-        """The nest that folds a row's terms with `sign`, and its result."""
+        """The nest that folds a row's terms with `sign`, and its result. Meanwhile it fetches the
+        rows that begin at `ahead`, which another core may hold."""
+        fetches = tuple(
+            own.buffer[own.index[0], (self.step * self.v.extent + i) * self.lanes]
+            for own in ahead
+            for i in range(0, self.v.extent, max(16 // self.lanes, 1))
+        )
         lane, v, single = self.lane, self.v, Loop("lane", self.lanes, "unroll")
         parts = Buffer(f"{name}_parts", (v.extent, self.lanes), "register")
         folded = Buffer(f"{name}_lanes", (self.lanes,), "register")
@@ -63,7 +70,7 @@ class _Row:
             nest("start", (v, lane), Store(parts[v, lane], start)),
             nest("start", (lane,), Store(folded[lane], start)),
             nest("start", (), Store(result, start)),
-            fold((self.step, v, lane), parts[v, lane], term(self.at)),
+            replace(fold((self.step, v, lane), parts[v, lane], term(self.at)), fetches=fetches),
             fold((v, lane), folded[lane], parts[v, lane]),
             fold((single,), result, folded[single]),
             fold((self.rest,), result, term(self.width - 1 - self.rest)),
@@ -78,8 +85,10 @@ def _ends(op: Builtin) -> tuple[Buffer, Buffer]:
 def layer_norm(op: LayerNorm, cpu: Hardware) -> Plan:
     (x, y), (i,), row = _ends(op), parallel(op, cpu, row=op.rows), _Row(op.width, cpu, op.dtype)
     weight, bias = (as_given(Buffer(name, (op.width,), "weight")) for name in ("weight", "bias"))
-    summing, mean = row.total("mean", "+", 0.0, lambda j: x[i, j])
-    squaring, scale = row.total("scale", "+", 0.0, lambda j: (x[i, j] - mean) * (x[i, j] - mean))
+    summing, mean = row.total("mean", "+", 0.0, lambda j: x[i, j], x[i + 2, 0])
+    squaring, scale = row.total(
+        "scale", "+", 0.0, lambda j: (x[i, j] - mean) * (x[i, j] - mean), y[i + 1, 0]
+    )
 
     def normed(j: Index) -> Store:
         value = (x[i, j] - mean) * scale * weight[j]

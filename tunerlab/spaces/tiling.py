@@ -199,18 +199,22 @@ class Tiling:
         """While the row tiles work on one panel, each brings in its share of the next."""
         unrolled = prod(loop.extent for loop in self.depth_loops if loop.kind == "unroll")
         step, (turn, turns) = unrolled * self.v.extent * self.lanes, self._turns()
-        tile = self.column_tile + 1
-        if lead and lead[-1].kind == "serial":  # after the block's last, its first of the next lead
-            columns = within(self.own_columns.limit, 1, UNBOUNDED)
-            tile = tile + (self.local_column_tile + 1) // columns * (self.column_tiles - columns)
+        # After a block's last panel comes its first again, for the next part of the depth; and
+        # after the last part, for the next turn of a serial `lead` loop.
+        columns = within(self.own_columns.limit, 1, UNBOUNDED)
+        is_last = within((self.local_column_tile + 1) // columns, 0, 1)
+        goes_on = is_last * within(at_most(self.block_k.extent - 1 - self.block_k, 1), 0, 1)
+        tile = self.column_tile + 1 - goes_on * columns
+        if lead and lead[-1].kind == "serial":
+            tile = tile + (is_last - goes_on) * (self.column_tiles - columns)
+        k = self.first_k * (1 - is_last) + (self.first_k + self.own_depth) * goes_on
         stride = within(ceil_div(step, self.own_rows.limit), 1, step)
         fewest = max(bounds(self.row_tiles // self.block_m.extent)[0], 2)
         count = ceil_div(step, _LINE * fewest)
         place = (self.local_row_tile * turns + turn) * stride
         rest = [0] * len(self.extents.depth)
         self._fetches = tuple(
-            packed[*lead, tile, self.first_k, *rest, place + stride * i // count]
-            for i in range(count)
+            packed[*lead, tile, k, *rest, place + stride * i // count] for i in range(count)
         )
 
     def packed_rows(

@@ -108,6 +108,7 @@ def funnel(part: TemplateSpace, rows: np.ndarray) -> np.ndarray:
     def columns(*names: str) -> np.ndarray:
         return hashes(rows[:, [list(part.knobs).index(name) for name in names]])
 
+    room = 0.25 if part.operator.streamed else 0.5  # the next panel must fit beside it
     kinds = columns(*part.major, "threads")
     cache_tiles, register_tiles = (
         columns("split_m", "split_n", "split_k"),
@@ -115,7 +116,7 @@ def funnel(part: TemplateSpace, rows: np.ndarray) -> np.ndarray:
     )
     for kind in np.unique(kinds):
         at = np.flatnonzero(kinds == kind)
-        at = at[found.cache[at] <= max(0.5, found.cache[at].min())]
+        at = at[found.cache[at] <= max(room, found.cache[at].min())]
         reached[at] += 1
         for share in (found.occupancy, found.padding):
             steps = max(np.ceil((_THRESHOLD - share[at].max()) / _RELAXATION), 0)

@@ -131,7 +131,7 @@ def of_task(session: Session, task: str | None) -> Summary:
     if raced:
         last = rankings[-1]
         config, baseline_s = last.configs[0], last.baseline_s
-        latency_s = geometric_mean(last.chosen_s)
+        latency_s = geometric_mean(last.chosen_s) if last.samples_s else last.latencies_s[0]
     return Summary(
         task=operator.name,
         device=contents.device,

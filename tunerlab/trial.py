@@ -58,6 +58,4 @@ def table(trials: Iterable[Trial]) -> pd.DataFrame:
     numbers = dict.fromkeys(("latency_s", "predicted", "elapsed_s", "cost_s"), float)
     frame = pd.DataFrame(list(map(attrgetter(*COLUMNS), trials)), columns=list(COLUMNS))
     frame = frame.astype(numbers | {"round": int})
-    if frame["samples_s"].isna().all():
-        del frame["samples_s"]
     return frame.assign(config=frame["config"].map(dict))

@@ -25,7 +25,9 @@ class Control {
       this.pending++;
       this.el.setAttribute("aria-busy", "true");
       await send({ ...request, control: id });
-      if (!--this.pending) this.el.removeAttribute("aria-busy");
+      if (--this.pending) return;
+      this.el.removeAttribute("aria-busy");
+      this.update(this.spec);
     };
     if (type === "button") {
       this.el = element("button", { type: "button" }, label);
@@ -59,6 +61,7 @@ class Control {
 
   update(spec) {
     const { field } = this;
+    this.spec = spec;
     if (spec.type === "button") {
       // Not `disabled`, which would drop the keyboard's focus.
       this.el.ariaDisabled = String(spec.disabled);
@@ -75,7 +78,7 @@ class Control {
     }
     for (const name of ["min", "max", "step"]) if (name in spec) field[name] = spec[name];
     if (spec.hint) field.placeholder = spec.hint;
-    if (!isNew && (this.edited || this.pending > 1)) return;
+    if (!isNew && (this.edited || this.pending)) return;
     if (spec.type === "choices") {
       for (const box of field.querySelectorAll("input")) box.checked = spec.value.includes(box.value);
     } else if (field.value !== String(spec.value)) {

@@ -75,14 +75,14 @@ def tuning_time(options):
     each = [saved_run(name)["seconds"] for name in PEERS]
     theirs = len(LENGTHS) * min(each)
     print(f"     the peer: {each[0]:.0f} s and {each[1]:.0f} s on {PEERS}; scaled, {theirs:.0f} s")
-    for name in OPERATORS:
+    for name in options.operators or OPERATORS:
         wall_s = tuned(name)[0]
         value = f"{wall_s:.1f} s, 1/{theirs / wall_s:.0f}"
         verdict(f"{name}, the whole cold process", value, "1/200", 200 * wall_s <= theirs)
 
 
 def against_static(options):
-    for name in OPERATORS:
+    for name in options.operators or ("qkv", "scores", "values"):  # the paper's
 
         def static(length, name=name):
             own = operator(name, length)
@@ -94,7 +94,7 @@ def against_static(options):
 
 
 def against_learned(options):
-    for name in OPERATORS:
+    for name in options.operators or OPERATORS:
         ours_s = tuned(name)[1].clock.elapsed_s
         session = tl.tune(operator(name), seconds=10 * ours_s, strategy="guided", seed=0)
         learned = session.compile(fallback=False)
@@ -104,7 +104,7 @@ def against_learned(options):
 
 
 def unmeasured(options):
-    for name in OPERATORS:
+    for name in options.operators or OPERATORS:
         session = tl.tune(operator(name), strategy="ftuner_unmeasured")
         blind = session.compile(fallback=False)
         ratio, each = over(name, lambda _, blind=blind: blind)
@@ -123,9 +123,9 @@ def _onnx_latency(model, inputs):
 
 def against_libraries(options):
     at_peak, peak_flops = peak(tl.CPU().hardware, "float32")
-    for name, (_, longest) in OPERATORS.items():
+    for name in options.operators or OPERATORS:
         fast, ratios, shares, eager = tuned(name)[2], {}, [], {}
-        for length in range(1, longest + 1):
+        for length in range(1, OPERATORS[name][1] + 1):
             own = operator(name, length)
             inputs = inputs_for(own)
             timers = {
@@ -154,7 +154,7 @@ def against_libraries(options):
 
 def patching(options):
     """The padded rival is each of our own uKernels on whole tiles, its copies free of charge."""
-    for name in OPERATORS:
+    for name in options.operators or OPERATORS:
         _, session, fast = tuned(name)
         configs = session.journal.contents.rankings[-1].configs
         gains = {i: [] for i in range(len(configs))}

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -16,4 +17,5 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     script = re.sub(r"seconds=\d+", "seconds=5", "\n".join(examples(page)))
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    own_cache = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=own_cache, check=True)

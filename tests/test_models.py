@@ -24,6 +24,14 @@ from tunerlab.graph.steps import Call, Launch
 pytestmark = pytest.mark.usefixtures("no_grad")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Models' sessions leave their winners in the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture
 def no_grad():
     with torch.no_grad():
@@ -186,7 +194,8 @@ def test_a_later_session_starts_from_the_winners_and_names_what_it_did_not_tune(
         later.restrict(tile_m=4)
 
 
-def test_the_budget_goes_where_the_time_is(start):
+def test_the_budget_goes_where_the_time_is(start, monkeypatch):
+    monkeypatch.setattr("tunerlab.devices.crew._MAX_LOADED", 1)  # each task is loaded afresh
     model = nn.Sequential(
         nn.Linear(512, 512), nn.Linear(512, 512), nn.Linear(512, 8), nn.Linear(8, 8)
     )
@@ -263,6 +272,19 @@ def test_gpt2_returns_its_cache_which_the_model_can_go_on_from():
     assert_matches(*(model(more, own.past_key_values).logits for own in (ours, theirs)))
 
 
+def test_none_is_the_same_as_no_argument_only_where_it_is_the_default():
+    class Scaled(nn.Linear):
+        def forward(self, x, mask=None, scale=2.0):
+            return super().forward(x) * (scale or 1)
+
+    model, x = Scaled(8, 8), torch.randn(2, 8)
+    fast = compiled(model, (x,))
+    assert_matches(fast(x, None), model(x))
+    with pytest.raises(TypeError, match="got the arguments"):
+        fast(x, scale=None)
+    assert_matches(compiled(model, (x, None, None))(x, scale=None), model(x, scale=None))
+
+
 Pair = namedtuple("Pair", "low high")
 
 
@@ -294,13 +316,15 @@ def test_nested_inputs_and_outputs_keep_their_structure():
         (Lambda(lambda lstm, x: lstm(x.flatten(1, 2))[0], nn.LSTM(9, 5)), "lstm"),
         (Lambda(lambda x: x.gather(1, x.topk(2, 1).indices).double().cumsum(1)), "topk"),
         (Lambda(lambda x: torch.add(x.flip(1), x, alpha=3)), "TVM's result differs"),
+        (Lambda(lambda x: x[x > 0].sqrt()[:, None].addcmul(x.min(), x.max(), value=2)), "index"),
         (Lambda(lambda x: x.flip(1).clamp_max(100)), "TVM's result differs"),
         (Lambda(lambda x: (x * x + 1).log()), "no vector form of log"),
     ],
 )
-def test_what_has_no_right_kernel_runs_in_pytorch_and_is_named(middle, named):
+def test_what_has_no_right_kernel_runs_in_pytorch_and_is_named(middle, named, tmp_path):
     model, x = nn.Sequential(nn.Conv2d(3, 8, 3), middle), torch.randn(2, 3, 11, 11)
-    fast = compiled(model, (x,))
+    compiled(model, (x,)).save(tmp_path / "fast")
+    fast = tl.load(tmp_path / "fast")
     assert_matches(fast(x), model(x))
     assert named in fast.report.partition("Left to PyTorch")[2]
 

@@ -140,10 +140,9 @@ def assert_in_bounds(node, values, alive):
         return
     for access in p.accesses(node):
         shape = [evaluate(extent, values) for extent in access.buffer.shape]
-        if all(map(np.all, shape)):
-            for index, extent in zip(access.index, shape, strict=True):
-                at = evaluate(index, values)
-                assert not np.any(alive & ((at < 0) | (at >= extent))), access.buffer.name
+        for index, extent in zip(access.index, shape, strict=True):
+            at = evaluate(index, values)
+            assert not np.any(alive & ((at < 0) | (at >= extent))), access.buffer.name
 
 
 @settings(quick, max_examples=80)

@@ -95,7 +95,14 @@ def start(
             _sessions[folder] = session
         if tasks is not None:
             only = [tasks] if isinstance(tasks, str | int) else tasks
-            session.weigh(only if isinstance(only, Mapping) else {"*": 0} | dict.fromkeys(only, 1))
+            try:
+                session.weigh(
+                    only if isinstance(only, Mapping) else {"*": 0} | dict.fromkeys(only, 1)
+                )
+            except BaseException:
+                if not session.active:
+                    session.journal.release()
+                raise
         session.start(budget or session.budget or Budget(DEFAULT_SECONDS), since=called)
     return session
 

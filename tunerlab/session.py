@@ -26,6 +26,7 @@ from tunerlab.loop import Loop
 from tunerlab.models.interface import CostModel
 from tunerlab.search import registry
 from tunerlab.search import state as search_state
+from tunerlab.sizes import ranges
 from tunerlab.spaces.space import Config, Space
 from tunerlab.team import Team
 from tunerlab.workloads.base import Builtin, Operator
@@ -101,11 +102,9 @@ class Session:
     def task(self, which: int | str) -> Session:
         """One task of a model, to look at and steer: by its row in `tasks`, its name, or a layer's.
         Its budget and its state are the whole session's."""
-        view, name = copy.copy(self.root), self._names(which)[0]
-        if len(self._names(which)) > 1:
-            raise ValueError(
-                f"{which!r} matches {len(self._names(which))} tasks; see session.tasks"
-            )
+        view, (name, *more) = copy.copy(self.root), self._names(which)
+        if more:
+            raise ValueError(f"{which!r} matches {1 + len(more)} tasks; see session.tasks")
         if (loop := self._team.loops[name]).task:
             view.task_name, view.workload = name, Workload.of(loop.space.operator)
         return view
@@ -115,14 +114,14 @@ class Session:
         names = list(self._team.loops)
         if isinstance(which, Integral) and -len(names) <= which < len(names):
             return [names[int(which)]]
-        layers = getattr(self.root.workload.operator, "layers", [()])
-        pairs = zip(names, layers, strict=True)
-        found = [n for n, own in pairs if which == n or fnmatch.filter((n, *own), str(which))]
-        if not found:
+        if which in names:
+            return [str(which)]
+        pairs = zip(names, getattr(self.root.workload.operator, "layers", [()]), strict=True)
+        if not (found := [name for name, own in pairs if fnmatch.filter((name, *own), str(which))]):
             raise ValueError(
                 f"no task or layer matches {which!r}; they are listed in session.tasks"
             )
-        return [str(which)] if which in names else found
+        return found
 
     def weigh(self, weights: Mapping[int | str, float]) -> None:
         """Scale tasks' claims on the budget, from the next batch on. 0 leaves a task alone.
@@ -322,6 +321,8 @@ class Session:
             if not fallback:
                 raise RuntimeError(f"there is no kernel: {workload.operator.reason}")
             return delivery.in_pytorch(workload, copies, workload.operator.reason)
+        if any(len(ranges([n])) > 1 for shape in workload.input_shapes for n in shape):
+            raise ValueError(f"{self.task_name} runs only within its model; compile that")
         fast = finishing.layer(self._driver, self._loop, workload, copies, fallback)
         if fast.weights and not weights and not self.workload.weights:
             fast.report += "; its weights are seeded noise, as compile() was given none"

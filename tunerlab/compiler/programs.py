@@ -110,6 +110,10 @@ class StagedBuilder:
             self._scratch[buffer.name] = aligned(np.full(size, np.nan, self._dtype))
         return share(self._scratch[buffer.name][:size])
 
+    def forget(self) -> None:
+        """Keep only the stages that a call still holds."""
+        self._stages.clear()
+
     def spoil(self) -> None:
         """Fill the buffers between stages with NaN, so that no kernel passes on leftovers."""
         for scratch in self._scratch.values():

@@ -123,6 +123,7 @@ class Bench:
     def rest(self) -> None:
         """Let go of what only the next builds would need, while another task has its turn."""
         self._packer.forget()
+        self._builder.forget()
         for call in (call for calls in self.kernels.values() for call in calls):
             if isinstance(call, Surrounded):
                 call.real = None

@@ -11,6 +11,7 @@ from tunerlab.devices.process import Worker
 from tunerlab.hardware import usable_cores
 
 _MAX_WORKERS = 8
+_MAX_LOADED = 300 << 20  # bytes of inputs and outputs; a worker holds each twice
 
 
 class Crew:
@@ -18,6 +19,7 @@ class Crew:
         self.size = min(usable_cores(), _MAX_WORKERS)
         self.memory_bytes = psutil.virtual_memory().total // 2
         self.workers: list[Worker] = []
+        self._loaded: dict[str, int] = {}
 
     @staticmethod
     def of(clock: Clock) -> "Crew":
@@ -32,6 +34,16 @@ class Crew:
         for worker in [worker for worker in self.workers if not worker.alive]:
             worker.close()
             self.workers.remove(worker)
+
+    def make_room(self, task: str, nbytes: int) -> list[str]:
+        """Note that a task's data is being loaded. Return the older tasks that must go for it."""
+        self._loaded.pop(task, None)
+        dropped = []
+        while self._loaded and sum(self._loaded.values()) + nbytes > _MAX_LOADED:
+            dropped.append(next(iter(self._loaded)))
+            del self._loaded[dropped[-1]]
+        self._loaded[task] = nbytes
+        return dropped
 
     def each(self, work: Callable[[Worker], None]) -> None:
         with ThreadPoolExecutor(self.size, "tunerlab-build") as threads:

@@ -42,6 +42,7 @@ class LocalRunner:
         self.crew = Crew.of(clock)
         self.batch = max(8, 2 * self.crew.size)
         self._bests_s = np.full(len(space.parts), math.inf)  # on each sampled shape
+        self._samples_s: dict[Hashable, list[float] | None] = {}
         self._keep: set[Hashable] = set()
         self._build_s: dict[Hashable, float] = {}
         self._unscheduled_s: float | None = None
@@ -118,8 +119,15 @@ class LocalRunner:
             failed.add(key)
             return 1.0
 
+        def steady(key: Hashable, sample: int) -> float:
+            """A range's races are too brief to outvote a disturbed timing, so it is taken again."""
+            latency_s, before_s = timer(key, sample), self._samples_s.get(key)
+            if before_s and latency_s > 1.1 * before_s[sample]:
+                return min(latency_s, timer(key, sample))
+            return latency_s
+
         def heat(sample: int) -> dict[Hashable, float]:
-            timers: dict[Hashable, Any] = {key: partial(timer, key, sample) for key in keys}
+            timers: dict[Hashable, Any] = {key: partial(steady, key, sample) for key in keys}
             timers |= {} if sample else {_PEAK: partial(timer, _PEAK, 0)}
             if self._references:  # PyTorch is slower to warm
                 timers[None] = partial(timing.settled, self._references[sample], 3 * _TURN_S)
@@ -131,15 +139,15 @@ class LocalRunner:
         baselines_s = [own[None] for own in heats if None in own]
         peak = 0 if _PEAK in failed else self._peak_flops / heats[0][_PEAK] / 1e9
         baseline_s = _mean(baselines_s) if baselines_s else self._unscheduled_s
+        if getattr(self._space.operator, "chained", False):
+            del self._references  # a model's task races once, and there are many
         by_sample = (table, baselines_s) if len(heats) > 1 else ()
         return Race(list(map(_mean, table)), baseline_s, peak or None, *by_sample)
 
     def close(self) -> None:
         self.crew.close()
-        for cached in ("_cases", "_references"):
-            vars(self).pop(cached, None)
+        vars(self).pop("_references", None)
 
-    @cached_property
     def _cases(self) -> list[cases.Case]:
         operator = self._space.operator
         if isinstance(operator, Builtin):
@@ -154,10 +162,15 @@ class LocalRunner:
             return []
         import torch
 
-        weights = {name: torch.tensor(weight) for name, weight in self._cases[0].weights.items()}
+        rng = np.random.default_rng(0)
+        weights = {name: torch.tensor(own) for name, own in cases.random_weights(operator).items()}
         return [
-            partial(operator.reference, *map(torch.tensor, case.inputs), **weights)
-            for case in self._cases
+            partial(
+                operator.reference,
+                *(torch.tensor(cases.noise(rng, own, operator.dtype)) for own in shapes),
+                **weights,
+            )
+            for shapes in (operator.at(sizes).input_shapes for sizes in operator.samples)
         ]
 
     def _holder(self, key: Hashable) -> Worker | None:
@@ -171,7 +184,16 @@ class LocalRunner:
         return worker.call(self._task, *request, timeout_s=timeout_s, cancelled=cancelled)
 
     def _load(self, cancelled: Cancelled) -> None:
-        request = ("load", self._space, self._cases)
+        if all(self._task in worker.held for worker in self.crew.workers):
+            return
+        request = ("load", self._space, given := self._cases())
+        for task in self.crew.make_room(self._task, sum(case.nbytes for case in given)):
+            for worker in self.crew.workers:
+                if worker.held.pop(task, None) is not None:
+                    with suppress(WorkerError):
+                        worker.call(
+                            task, "drop", timeout_s=self.build_timeout_s, cancelled=cancelled
+                        )
 
         def load(worker: Worker) -> None:
             if self._task not in worker.held:
@@ -235,7 +257,7 @@ class LocalRunner:
         if wrong:
             return Measurement("wrong_result", error=wrong)
         self._bests_s = np.minimum(self._bests_s, latencies_s)
-        samples_s = latencies_s if len(latencies_s) > 1 else None
+        samples_s = self._samples_s[key] = latencies_s if len(latencies_s) > 1 else None
         return Measurement("ok", _mean(latencies_s), samples_s=samples_s)
 
 

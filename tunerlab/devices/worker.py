@@ -17,7 +17,7 @@ OUT_OF_MEMORY = 86  # an exit code
 
 
 class _Benches:
-    """A request names a task, and then `load` or a method of that task's `Bench`."""
+    """A request names a task, and then `load`, `drop` or a method of that task's `Bench`."""
 
     def __init__(self) -> None:
         from tunerlab.devices.bench import Bench
@@ -29,6 +29,9 @@ class _Benches:
         if task != self._latest and self._latest in self._benches:
             self._benches[self._latest].rest()
         self._latest = task
+        if method == "drop":
+            del self._benches[task]
+            return None
         if method == "load":
             self._benches[task] = self._make(*arguments)
             return self._benches[task].unscheduled_s

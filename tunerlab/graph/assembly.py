@@ -14,7 +14,7 @@ from tunerlab import delivery, timing
 from tunerlab.devices import quiet
 from tunerlab.dispatch import Choice
 from tunerlab.graph import checking, profiling
-from tunerlab.graph.capture import Captured
+from tunerlab.graph.capture import Captured, cause_of
 from tunerlab.graph.lowering import lower
 from tunerlab.graph.network import Interface, Network
 from tunerlab.graph.nodes import RESHAPES
@@ -82,7 +82,7 @@ def _routines(
                 del refused[op]
                 break
         except Exception as error:  # one operator never costs the rest their speed
-            refused[op] = str(error).strip().partition("\n")[0][:160] or type(error).__name__
+            refused[op] = "of " + cause_of(error)
     return routines, refused
 
 

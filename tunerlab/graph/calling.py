@@ -21,11 +21,13 @@ _PLAIN = (bool, int, float, str, type(None))
 class Signature:
     """The example's arguments by name. `leaves` is JSON: each is a tensor, or has one fixed value.
 
-    `names` are those that arguments take by position, and the example gave `positional` so.
+    `names` are those that arguments take by position, and the example gave `positional` so. The
+    `optional` ones default to None, so that giving them None is the same as leaving them out.
     """
 
     names: tuple[str, ...]
     positional: int
+    optional: tuple[str, ...]
     tree: str
     leaves: str
     dtypes: tuple[str, ...]
@@ -36,7 +38,8 @@ class Signature:
         parameters = inspect.signature(module.forward).parameters.values()
         names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         names += map(str, range(len(names), len(args)))
-        leaves, tree = pytree.tree_flatten(_named(names, args, keywords))
+        optional = tuple(p.name for p in parameters if p.default is None)
+        leaves, tree = pytree.tree_flatten(_named(names, optional, args, keywords))
         for leaf in leaves:
             if not isinstance(leaf, (torch.Tensor, *_PLAIN)):
                 raise TypeError(
@@ -46,7 +49,9 @@ class Signature:
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         fixed = json.dumps([_TENSOR if isinstance(x, torch.Tensor) else x for x in leaves])
         dtypes = tuple(str(x.dtype).removeprefix("torch.") for x in tensors)
-        return cls(tuple(names), len(args), pytree.treespec_dumps(tree), fixed, dtypes), tensors
+        return cls(
+            tuple(names), len(args), optional, pytree.treespec_dumps(tree), fixed, dtypes
+        ), tensors
 
     @cached_property
     def _tree(self) -> Any:
@@ -70,14 +75,14 @@ class Signature:
 
     def tensors(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """What a call has where the example had tensors, if the rest of it is the same."""
-        named = _named(self.names, args, keywords)
+        named = _named(self.names, self.optional, args, keywords)
         if list(named) != self._tree.context:
             raise TypeError(
                 f"got the arguments {list(named)}, and this function was tuned for "
                 f"{self._tree.context}. Tune again with an example that has them"
             )
         leaves = list(named.values())
-        if self._tree.num_nodes > len(leaves) + 1:
+        if not self._tree.num_nodes - 1 == self._tree.num_leaves == len(leaves):
             leaves, tree = pytree.tree_flatten(named)
             if tree != self._tree:
                 raise TypeError(f"the arguments are nested as {tree}; expected {self._tree}")
@@ -91,14 +96,14 @@ class Signature:
 
 
 def _named(
-    names: Sequence[str], args: Sequence[Any], keywords: Mapping[str, Any]
+    names: Sequence[str], optional: Sequence[str], args: Sequence[Any], keywords: Mapping[str, Any]
 ) -> dict[str, Any]:
     if len(args) > len(names) or not keywords.keys().isdisjoint(names[: len(args)]):
         raise TypeError(
             f"got {len(args)} inputs and the keywords {list(keywords)}, which is too many"
         )
     both = {**dict(zip(names, args, strict=False)), **keywords}
-    return {name: both[name] for name in sorted(both) if both[name] is not None}
+    return {n: both[n] for n in sorted(both) if both[n] is not None or n not in optional}
 
 
 def taken_apart(result: Any) -> tuple[bytes, list[Any]]:

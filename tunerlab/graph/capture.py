@@ -102,6 +102,10 @@ def quietly() -> Iterator[None]:
         logging.disable(before)
 
 
+def cause_of(error: Exception) -> str:
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0][:200]
+
+
 def capture(
     module: nn.Module,
     signature: Signature,
@@ -134,9 +138,8 @@ def capture(
     except Exception as error:
         with torch.no_grad():
             signature.call(module, traced)  # if the example does not suit the model, say just that
-        cause = str(error).strip().partition("\n")[0][:200]
         raise LeftToPyTorchError(
-            f"torch.export cannot trace it ({type(error).__name__}: {cause}); "
+            f"torch.export cannot trace it ({cause_of(error)}); "
             "torch.compile(backend='tunerlab') can tune its parts"
         ) from None
     _require_pure(module, exported)

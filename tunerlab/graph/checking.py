@@ -8,7 +8,7 @@ import torch
 
 from tunerlab import arrays, sizes
 from tunerlab.graph import calling
-from tunerlab.graph.capture import Captured, resized
+from tunerlab.graph.capture import Captured, cause_of, resized
 from tunerlab.graph.network import Network
 
 TOLERANCE = 1e-4  # of an output's largest value
@@ -50,7 +50,7 @@ def mismatch(network: Network, given: list[Probe]) -> str | None:
         try:
             results = network.run(tensors)
         except Exception as error:
-            return f"on {shapes} it raises {type(error).__name__}: {str(error)[:200]}"
+            return f"on {shapes} it raises {cause_of(error)}"
         for ours, theirs in zip(results, expected, strict=False):
             a, b = map(_numbers, (ours, theirs))
             if a.shape != b.shape:

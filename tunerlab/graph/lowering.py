@@ -9,9 +9,10 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._prims_common import is_contiguous_or_false
 
 from tunerlab.graph import fusion, nodes
-from tunerlab.graph.capture import Captured
+from tunerlab.graph.capture import Captured, cause_of
 from tunerlab.graph.folding import folded
 from tunerlab.graph.matching import Match, Matcher, Operand, Order
 from tunerlab.graph.nodes import name_of, value
@@ -32,7 +33,12 @@ def lower(model: Captured, kernels: bool = True, layers: dict[str, str] | None =
     """With the model's weights as they are now. `layers` is told, or tells, which layer each
     node belongs to, so that steps with and without kernels can be compared."""
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
-        return _Lowering(model, kernels, {} if layers is None else layers).steps()
+        try:
+            return _Lowering(model, kernels, {} if layers is None else layers).steps()
+        except LeftToPyTorchError:
+            raise
+        except Exception as error:  # no operator, however rare, may cost the user the model
+            raise LeftToPyTorchError(f"its graph cannot be read ({cause_of(error)})") from error
 
 
 class _Lowering:
@@ -70,7 +76,7 @@ class _Lowering:
 
     def _output(self, node: Any) -> Any:
         own = self._argument(node)
-        if not isinstance(value(node), torch.Tensor) or not value(node).is_contiguous():
+        if not isinstance(value(node), torch.Tensor) or not is_contiguous_or_false(value(node)):
             return own
         return self._emit("aten.contiguous.default", own)
 

@@ -98,13 +98,13 @@ class Network(torch.nn.Module):
 
         def stored(own: Any) -> Any:
             if isinstance(own, Value):
-                return {"value": own.number}
+                return {"$value": own.number}
             if isinstance(own, Symbolic):
-                return {"size": sizes.to_json([own])}
+                return {"$size": sizes.to_json([own])}
             if isinstance(own, torch.Tensor | bytes):
-                return {"bytes" if isinstance(own, bytes) else "tensor": file.tensor(own)}
+                return {"$bytes" if isinstance(own, bytes) else "$tensor": file.tensor(own)}
             if isinstance(own, _TORCH_NAMES):
-                return {"torch": str(own).removeprefix("torch.")}
+                return {"$torch": str(own).removeprefix("torch.")}
             return str(own) if isinstance(own, torch.device) else own
 
         def step(own: Call | Launch) -> dict[str, Any]:
@@ -129,11 +129,11 @@ class Network(torch.nn.Module):
 
 def load(file: archive.Reader) -> Network:
     readers: dict[str, Any] = {
-        "value": Value,
-        "size": lambda own: sizes.from_json(own)[0],
-        "tensor": file.tensor,
-        "bytes": file.data,
-        "torch": lambda name: getattr(torch, name),
+        "$value": Value,
+        "$size": lambda own: sizes.from_json(own)[0],
+        "$tensor": file.tensor,
+        "$bytes": file.data,
+        "$torch": lambda name: getattr(torch, name),
     }
 
     def read(own: Any) -> Any:

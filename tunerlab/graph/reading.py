@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from tunerlab import sizes
 from tunerlab.graph.calling import Signature
-from tunerlab.graph.capture import capture, patterns_of, quietly
+from tunerlab.graph.capture import capture, cause_of, patterns_of, quietly
 from tunerlab.graph.lowering import lower
 from tunerlab.graph.steps import Launch
 from tunerlab.spaces.registry import is_tunable
@@ -36,9 +36,8 @@ def from_file(path: Path) -> torch.export.ExportedProgram:
         try:
             return torch.export.load(file)
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:200]
             raise ValueError(
-                f"{path} is not a whole file from torch.export.save ({cause})"
+                f"{path} is not a whole file from torch.export.save ({cause_of(error)})"
             ) from None
 
 

@@ -90,7 +90,7 @@ def numbers(nested: Any) -> list[int]:
 
 
 def _packed(x: torch.Tensor, order: list[int]) -> torch.Tensor:
-    return x.permute(order).resolve_neg().contiguous()
+    return x.permute(order).resolve_neg().contiguous().float()
 
 
 def _unpacked(x: torch.Tensor, shape: Shape, order: list[int]) -> torch.Tensor:

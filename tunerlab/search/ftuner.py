@@ -39,7 +39,7 @@ def survivors(space: TemplateSpace, choices: list[np.ndarray]) -> Candidates:
 
 def short_list(pool: Candidates, count: int) -> Candidates:
     """First the few that are predicted to serve the range best together. Then the best for each
-    sampled shape in turn, leaning to tiles that are not on the list yet."""
+    sampled shape in turn, leaning to little padding, and to tiles that are not on the list yet."""
     if not len(pool):
         return pool
     cost = cycles(pool)
@@ -49,10 +49,12 @@ def short_list(pool: Candidates, count: int) -> Candidates:
         for names in (("tile_m", "tile_n"), ("split_m", "split_n", "split_k"))
     ]
     table += 0.25 * table.mean(axis=1, keepdims=True)  # between equals, the better all-rounder
+    parts: Any = pool.space.parts
+    table -= 2 * np.log2([ukernels.metrics(part, pool.rows).padding for part in parts]).T
     while len(chosen) < min(count, len(pool)):
         seen = [Counter(own[chosen].tolist()) for own in tiles]
         again = sum(np.vectorize(c.__getitem__)(own) for c, own in zip(seen, tiles, strict=True))
-        scores = table[:, -1 - 3 * len(chosen) % table.shape[1]] + _AGAIN * again
+        scores = table[:, -1 - 7 * len(chosen) % table.shape[1]] + _AGAIN * again
         scores[chosen] = np.inf
         chosen.append(int(scores.argmin()))
     best: Candidates = pool[np.array(chosen)]

@@ -269,7 +269,7 @@ class Tiling:
         """
         i, v, lane, block_k = self.i, self.v, self.lane, self.block_k
         sums = Buffer("sums", (i.extent, v.extent, self.lanes), "register")
-        is_split = np.minimum(block_k.extent - 1, 1)
+        is_split = np.minimum(bounds(block_k.extent)[1] - 1, 1)
         shape = (self.own_rows.extent * is_split, self.own_columns.extent, *sums.shape)
         so_far = Buffer("partial", shape, "thread")[
             self.local_row_tile, self.local_column_tile, i, v, lane

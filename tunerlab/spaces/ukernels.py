@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab.sizes import Symbolic
 from tunerlab.spaces.space import hashes
 from tunerlab.spaces.template import TemplateSpace
 
@@ -14,6 +15,7 @@ STAGES = ("listed", "fits the cache", "occupancy", "padding", "block ratio", "re
 _THRESHOLD, _RELAXATION = 0.95, 0.05
 _BLOCKS, _TILES = 20, 10
 _IN_FLIGHT = 8  # sums that hide the latency of a multiply-add
+_POINTERS = 8
 _SMALL = 2e5  # FLOPs, below which starting threads may cost more than it saves
 _MAX_LISTED = 40_000
 
@@ -37,9 +39,11 @@ def listed(space: TemplateSpace, choices: list[np.ndarray]) -> np.ndarray:
         own = allowed[name][np.isin(np.asarray(space.knobs[name])[allowed[name]], wanted)]
         allowed[name] = own if len(own) else allowed[name]
 
-    allowed["lanes"], allowed["unroll"] = allowed["lanes"][-1:], allowed["unroll"][:1]
-    lanes = space.knobs["lanes"][allowed["lanes"][0]]
-    keep("tile_n", lanes * np.arange(1, 9))
+    # Where the columns vary, a narrower vector may waste fewer lanes.
+    widths = 2 if isinstance(space.operator.output_shape[-1], Symbolic) else 1
+    allowed["lanes"], allowed["unroll"] = allowed["lanes"][-widths:], allowed["unroll"][:1]
+    lanes = np.asarray(space.knobs["lanes"])[allowed["lanes"]]
+    keep("tile_n", np.outer(lanes, np.arange(1, 9)))
     keep("threads", [cpu.threads, 1] if space.parts[0].operator.flops < _SMALL else cpu.threads)
     for name in ("split_m", "split_n", "split_k"):
         keep(name, [*2 ** np.arange(13), *cpu.threads * 2 ** np.arange(4)])
@@ -58,7 +62,9 @@ def listed(space: TemplateSpace, choices: list[np.ndarray]) -> np.ndarray:
     height = space.column(tiles, "tile_m")
     width = space.column(tiles, "tile_n") // space.column(tiles, "lanes")
     # A quarter of the registers is left for the operands; with fewer, LLVM spills.
-    fits = (height * width <= 0.75 * cpu.registers) & (height <= cpu.registers // 2)
+    # Rows whose length varies need a pointer each as well, and there are few registers for those.
+    tallest = _POINTERS if isinstance(space.operator.depth, Symbolic) else cpu.registers // 2
+    fits = (height * width <= 0.75 * cpu.registers) & (height <= tallest) & (width <= 8)
     tiles = tiles[_unless_none(fits & (height * width >= _IN_FLIGHT), _unless_none(fits, True))]
     pairs = np.arange(len(tiles) * len(blocks))
     if len(pairs) > _MAX_LISTED:
@@ -109,7 +115,7 @@ def funnel(part: TemplateSpace, rows: np.ndarray) -> np.ndarray:
         return hashes(rows[:, [list(part.knobs).index(name) for name in names]])
 
     room = 0.25 if part.operator.streamed else 0.5  # the next panel must fit beside it
-    kinds = columns(*part.major, "threads")
+    kinds = columns(*part.major, "lanes", "threads")
     cache_tiles, register_tiles = (
         columns("split_m", "split_n", "split_k"),
         columns("tile_m", "tile_n"),

@@ -20,7 +20,8 @@ Shape = tuple[Size, ...]
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hardswish")
 DTYPES = ("float32", "float64")
 MAX_ELEMENTS = 1 << 28  # in one tensor; with Winograd's growth, indices still fit 32 bits
-_SAMPLED = (1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
+# Shares of a range. Round sizes alone would hide what wide vectors waste on the others.
+_SAMPLED = (1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 3 / 16, 5 / 16, 9 / 16, 3 / 4, 1)
 # Larger shapes of a range are not sampled: they take long, and only have more of the same blocks.
 _HEAVY_FLOPS, _HEAVY_LENGTH = 8e9, 1 << 24
 
@@ -139,7 +140,10 @@ class Builtin(Operator, ABC):
 
         def is_heavy(given: Sizes) -> bool:
             lengths = (sizes.evaluate(prod(p.shape), given) for p in self.parameters)
-            return sizes.evaluate(self.work, given) > _HEAVY_FLOPS or max(lengths) > _HEAVY_LENGTH
+            weight = max(
+                sizes.evaluate(self.work, given) / _HEAVY_FLOPS, max(lengths) / _HEAVY_LENGTH
+            )
+            return bool(weight > (1 / 4 if self.chained else 1))  # a model has many tasks
 
         while scaled(top) != scaled(0) and is_heavy(scaled(top)):
             top /= 2

@@ -20,6 +20,11 @@ class Case:
     expected: Sequence[np.ndarray] = ()
     allowed: Sequence[float] = ()
 
+    @property
+    def nbytes(self) -> int:
+        """Of its inputs and outputs."""
+        return sum(own.nbytes for own in (*self.inputs, *self.expected))
+
     def mismatch(self, outputs: Sequence[np.ndarray]) -> str | None:
         """What is wrong with `outputs`, if anything."""
         checks = zip(outputs, self.expected, self.allowed, strict=True)

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import asdict
 
 import numpy as np
@@ -31,6 +30,7 @@ class Team:
         self.first = next(iter(loops.values()))
         self.journal, self.clock = self.first.journal, self.first.clock
         self._ended: dict[str, str] = {}
+        self._events = 0
         self._bests_s: dict[str, list[float]] = defaultdict(list)  # after each round
         self._round_s: dict[str, float] = {}
         for loop in loops.values():
@@ -41,16 +41,12 @@ class Team:
         cpu = self.first.space.hardware
         who = {"hardware": asdict(cpu)} if isinstance(cpu, Hardware) else {"replays": cpu.name}
         self.journal.append("run", **who, versions=versions(), **self.first.plug_ins)
-        self._ended.clear()
         for loop in self.loops.values():
             loop.recall()
 
     def close(self) -> None:
         for loop in self.loops.values():
             loop.runner.close()
-
-    def turn(self) -> AbstractContextManager[None]:
-        return self.first.runner.turn(lambda: False)
 
     @property
     def count(self) -> int:
@@ -65,6 +61,8 @@ class Team:
         if not self.first.task:
             self.first.search.progress = progress
             return self.first.round(most, cancelled)
+        if self._events != (events := len(self.journal.contents.events)):
+            self._ended, self._events = {}, events  # the user may have freed a task
         gains = {name: gain for name, gain in self.gains().items() if name not in self._ended}
         if not any(gains.values()):
             return "; ".join(dict.fromkeys(self._ended.values())) or "every task has a weight of 0"

@@ -40,7 +40,7 @@ class _Sample:
         """The time of one call, and what was wrong with it."""
         for output, blank in zip(self.outputs, self._blanks, strict=True):
             output[...] = blank
-        latency_s = timing.once(getattr(call, "real", call))
+        latency_s = timing.once(call.real() if isinstance(call, Surrounded) else call)
         if wrong := self.case.mismatch(self.outputs):
             # It may have written over the inputs as well.
             fresh = cases.arguments(self._parameters, self.case.inputs)
@@ -70,7 +70,7 @@ class Bench:
         space = self._space
         if config and isinstance(space, TemplateSpace):
             plan = space.plan(config)
-            bind, constants = self._builder.build(plan), self._packer(plan)
+            bind, constants = self._builder.build(plan), partial(self._packer, plan)
 
             def call(own: _Sample, sizes: Sizes) -> Call:
                 def bound(given: list[Any]) -> Call:
@@ -78,7 +78,7 @@ class Bench:
 
                 if (op := space.operator).chained:
                     return Surrounded(bound, own.arguments, constants, op.streamed, space.cpu)
-                return bound(list(map(runtime.share, constants)))
+                return bound(list(map(runtime.share, constants())))
 
             self.kernels[key] = list(map(call, self._samples, space.operator.samples))
         else:
@@ -124,6 +124,3 @@ class Bench:
         """Let go of what only the next builds would need, while another task has its turn."""
         self._packer.forget()
         self._builder.forget()
-        for call in (call for calls in self.kernels.values() for call in calls):
-            if isinstance(call, Surrounded):
-                call.real = None

@@ -30,14 +30,18 @@ class Surrounded:
         self,
         bind: Callable[[list[Any]], Call],
         tensors: Sequence[Any],
-        constants: Sequence[np.ndarray],
+        constants: Callable[[], list[np.ndarray]],
         streamed: bool,
         cpu: Hardware,
     ) -> None:
         self._bind, self._tensors, self._rewrite = bind, tensors, _rewriter(cpu)
-        self._lengths = [own.size for own in constants] if streamed else []
-        self.real: Call | None = bind(list(map(runtime.share, constants)))
-        self._call = None if streamed else self.real
+        self._constants = constants
+        self._lengths = [own.size for own in constants()] if streamed else []
+        self._call = None if streamed else self.real()
+
+    def real(self) -> Call:
+        """Not kept, as a model's tasks would together hold many copies of its weights."""
+        return self._bind(list(map(runtime.share, self._constants())))
 
     def prepare(self) -> None:
         if self._lengths:

@@ -5,7 +5,7 @@ import io
 import json
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,9 @@ class Signature:
         return cls(
             tuple(names), len(args), optional, pytree.treespec_dumps(tree), fixed, dtypes
         ), tensors
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Signature, astuple(self)
 
     @cached_property
     def _tree(self) -> Any:

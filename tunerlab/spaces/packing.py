@@ -1,8 +1,6 @@
 """Fill a plan's constants from the operator's weights."""
 
 from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -10,25 +8,27 @@ from tunerlab.arrays import aligned
 from tunerlab.sizes import evaluate
 from tunerlab.spaces.plan import Buffer, Plan
 
+_REMEMBERED_BYTES = 96 << 20
+
 
 class Packer:
     """Packs one operator's weights for any of its plans, and remembers the latest layouts."""
 
     def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
         self._weights = weights
-        room = (256 << 20) // max(1, 4 * sum(weight.nbytes for weight in weights.values()))
-        self._slot: Any = lru_cache(min(max(room, 4), 32))(lambda key: [])
-        self.forget: Callable[[], None] = self._slot.cache_clear
+        self._made: dict[Hashable, np.ndarray] = {}  # the latest to be used is last
+        self.forget = self._made.clear
 
     def __call__(self, plan: Plan) -> list[np.ndarray]:
         """The arrays for `plan.constants()`."""
         return [self._pack(buffer) for buffer in plan.constants()]
 
     def _remember(self, key: Hashable, make: Callable[[], np.ndarray]) -> np.ndarray:
-        slot = self._slot(key)
-        if not slot:
-            slot.append(make())
-        return slot[0]
+        made = self._made
+        made[key] = made.pop(key) if key in made else make()
+        while len(made) > 2 and sum(own.nbytes for own in made.values()) > _REMEMBERED_BYTES:
+            del made[next(iter(made))]
+        return made[key]
 
     def _pack(self, buffer: Buffer) -> np.ndarray:
         assert buffer.source is not None

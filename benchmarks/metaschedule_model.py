@@ -1,7 +1,7 @@
 """What MetaSchedule's whole-model tuning makes of ResNet-18 in ten times our budget.
 
-It has the advantages that `tunerlab/compiler/stock.py` lists, batch norm folded, and its channels
-last. Its clock starts after the import.
+It has one lasting pool of builders, batch norm folded, and its channels last. Its clock starts
+after the import.
 """
 
 import os
@@ -39,7 +39,8 @@ def _imported(model, inputs):
 
 
 def whole_model(options):
-    os.environ["TVM_NUM_THREADS"] = str(CPU.threads)
+    # Left alone, TVM would pin this thread, and with it the other contestants, to one core.
+    os.environ |= {"TVM_NUM_THREADS": str(CPU.threads), "TVM_BIND_THREADS": "0"}
     import tvm
     from tvm import relax
     from tvm.ir.utils import derived_object

@@ -59,7 +59,8 @@ def whole_model(options):
                 raise TimeoutError
 
     with tempfile.TemporaryDirectory() as folder:
-        with ProcessPoolExecutor(CPU.threads, get_context("spawn")) as pool, suppress(TimeoutError):
+        # The deadline's error comes back through TVM as a RuntimeError.
+        with ProcessPoolExecutor(CPU.threads, get_context("spawn")) as pool, suppress(RuntimeError):
             list(pool.map(time.sleep, [1] * CPU.threads))
             began = time.perf_counter()
             ms.relax_integration.tune_relax(
@@ -74,6 +75,7 @@ def whole_model(options):
                 seed=0,
             )
         seconds = time.perf_counter() - began
+        assert seconds > 10 * options.model_seconds, "MetaSchedule ended before its deadline"
         database = ms.database.JSONDatabase(work_dir=folder)
         built = ms.relax_integration.compile_relax(database, module, TARGET, {})
         main, model = relax.VirtualMachine(built, tvm.cpu())["main"], models.load("resnet-18")

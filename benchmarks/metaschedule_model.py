@@ -77,7 +77,9 @@ def whole_model(options):
         seconds = time.perf_counter() - began
         assert seconds > 10 * options.model_seconds, "MetaSchedule ended before its deadline"
         database = ms.database.JSONDatabase(work_dir=folder)
-        built = ms.relax_integration.compile_relax(database, module, TARGET, {})
+        with TARGET, database, tvm.transform.PassContext(opt_level=3):
+            tuned = relax.transform.MetaScheduleApplyDatabase(enable_warning=True)(module)
+        built = relax.build(tuned, TARGET)
         main, model = relax.VirtualMachine(built, tvm.cpu())["main"], models.load("resnet-18")
         x = tvm.runtime.tensor(inputs["pixel_values"].numpy())
         with torch.no_grad():

@@ -9,8 +9,7 @@ Value = Any
 
 
 class Functions:
-    """Built on the C library, a lane at a time. What a function uses twice it binds to a variable,
-    and `statements` are those bindings, which must run first."""
+    """Built on the C library, a lane at a time. `statements` must run ahead of the result."""
 
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
@@ -24,10 +23,8 @@ class Functions:
         return getattr(self, name)(*map(self.bind, args))
 
     def bind(self, value: Value) -> Value:
-        if isinstance(value, tirx.FloatImm | tirx.Var):
-            return value
-        self.statements.append(tirx.Bind(var := tirx.Var("v", value.ty), value))
-        return var
+        """TVM cannot take a vector's variables apart again for a call of the C library."""
+        return value
 
     def number(self, value: float) -> Value:
         return tirx.const(value, self.dtype)
@@ -92,6 +89,13 @@ class Functions:
 
 class _Float32(Functions):
     """Polynomials in place of the C library, accurate to a few units in the last place."""
+
+    def bind(self, value: Value) -> Value:
+        """What a function uses twice goes into a variable, or expressions would keep doubling."""
+        if isinstance(value, tirx.FloatImm | tirx.Var):
+            return value
+        self.statements.append(tirx.Bind(var := tirx.Var("v", value.ty), value))
+        return var
 
     def exp(self, x: Value) -> Value:
         # At the ends of this range the exponent bits spell zero and infinity.

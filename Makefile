@@ -28,5 +28,5 @@ $(VENV)/.app: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.app
-	$(BIN)/pip install --quiet --editable '.[dev,benchmarks]'
+	$(BIN)/pip install --quiet --editable '.[dev,benchmarks,cuda,opencl,ray]'
 	touch $@

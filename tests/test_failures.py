@@ -51,10 +51,8 @@ def test_tuning_goes_on_after_its_workers_are_killed(start):
 def test_one_lucky_timing_does_not_win(start):
     class Lucky(LocalRunner):
         def measure(self, configs, leaders, cancelled):
-            for config, result in zip(
-                configs, super().measure(configs, leaders, cancelled), strict=True
-            ):
-                yield Measurement("ok", 1e-6) if config["lanes"] == 1 else result
+            for i, result in super().measure(configs, leaders, cancelled):
+                yield i, Measurement("ok", 1e-6) if configs[i]["lanes"] == 1 else result
 
     class LuckyCPU(tl.CPU):
         def runner(self, space, clock):

@@ -6,10 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tunerlab import catalogue, datasets, ops
     from tunerlab.api import open, start, tune  # noqa: A004
+    from tunerlab.bundles.writing import bundle
     from tunerlab.candidates import Candidates, Trials
     from tunerlab.compiled import Compiled, load
+    from tunerlab.devices.cluster import Cluster
     from tunerlab.devices.cpu import CPU
+    from tunerlab.devices.cuda import CUDA
+    from tunerlab.devices.opencl import OpenCL
     from tunerlab.devices.replay import Replay
+    from tunerlab.devices.rpc import RPC
     from tunerlab.history.history import History
     from tunerlab.history.reading import read_logs
     from tunerlab.history.task import Task
@@ -20,23 +25,28 @@ if TYPE_CHECKING:
     from tunerlab.transfer.methods import Method
 
 __all__ = [
-    "CPU", "Candidates", "Compiled", "History", "Method", "Replay", "Search", "Session", "Task",
-    "Trials", "catalogue", "compare", "datasets", "evaluate", "load", "open", "ops", "read_logs",
-    "start", "tune",
+    "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "OpenCL",
+    "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue", "compare", "datasets",
+    "evaluate", "load", "open", "ops", "read_logs", "start", "tune",
 ]  # fmt: skip
 
 # Names are imported on first use: PyTorch takes seconds, and the workers never need it.
 _HOMES = {
     "CPU": "devices.cpu",
+    "CUDA": "devices.cuda",
+    "RPC": "devices.rpc",
     "Candidates": "candidates",
+    "Cluster": "devices.cluster",
     "Compiled": "compiled",
     "History": "history.history",
     "Method": "transfer.methods",
+    "OpenCL": "devices.opencl",
     "Replay": "devices.replay",
     "Search": "search.state",
     "Session": "session",
     "Task": "history.task",
     "Trials": "candidates",
+    "bundle": "bundles.writing",
     "compare": "transfer.comparison",
     "evaluate": "transfer.evaluation",
     "load": "compiled",

@@ -7,7 +7,6 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
@@ -15,14 +14,17 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import safetensors.torch
+import torch
 
 from tunerlab import delivery
 from tunerlab.archive import write_tensors
 from tunerlab.budget import DEFAULT_SECONDS, Budget
 from tunerlab.candidates import Trials
-from tunerlab.devices.cpu import CPU
+from tunerlab.devices import naming
+from tunerlab.devices.cluster import Cluster
 from tunerlab.devices.interface import Device
 from tunerlab.devices.replay import Replay, TaskReplay
+from tunerlab.hardware import Hardware, runs_here
 from tunerlab.history import journals
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
@@ -32,6 +34,7 @@ from tunerlab.search.guided import Guided
 from tunerlab.search.registry import plug_ins
 from tunerlab.session import Session
 from tunerlab.spaces.space import Space
+from tunerlab.specs import Specs
 from tunerlab.transfer import sources
 from tunerlab.workloads import layers
 from tunerlab.workloads.base import Builtin, Operator
@@ -51,7 +54,7 @@ def start(
     *,
     seconds: float | None = None,
     trials: int | None = None,
-    device: Device | Replay | str | None = None,
+    device: Device | Replay | Cluster | torch.device | str | None = None,
     strategy: Any = None,
     cost_model: Any = None,
     history: Any = None,
@@ -74,7 +77,7 @@ def start(
     lessons = past(history, model)
     task = workload if isinstance(workload, Task) else None
     job = layers.read(workload if task is None else task.operator, example_inputs, dynamic_shapes)
-    target = resolved(device, job.operator, task)
+    target = resolved(job.home if device is None else device, job.operator, task)
     chosen = _chooser(strategy, cost_model, history, job, target)
     if isinstance(job.operator, Opaque):
         warnings.warn(
@@ -168,9 +171,8 @@ def _reopened(
     last = contents.devices.get(contents.device)
     if device is None and contents.is_replay:
         device = TaskReplay(journals.tasks(contents)[0], whole=False)
-    elif device is None and last and last.model == CPU().hardware.model:
-        with suppress(ValueError):
-            device = CPU(last.threads, last.isa)
+    elif device is None:
+        device = naming.like(last)
     target = resolved(device, job.operator, contents.device)
     _require_same_kind(journal, target)
     chosen = _chooser(strategy, cost_model, history, job, target)
@@ -190,7 +192,7 @@ def _chooser(strategy: Any, cost_model: Any, history: Any, job: Workload, device
             is_plain
             and isinstance(task, Builtin)
             and task.ranges
-            and not isinstance(device, TaskReplay)
+            and not isinstance(device.hardware, Specs)
         ):
             return plug_ins("ftuner", None)
         given = strategy, cost_model
@@ -269,10 +271,18 @@ def resolved(device: Any, operator: Operator, recorded_on: Task | str | None) ->
         raise ValueError("a replay answers for one task, not a model; tune one of history.tasks")
     if isinstance(device, Replay):
         return device.of(operator, recorded_on)
-    if device is None or (isinstance(device, str) and device.lower() == "cpu"):
-        return CPU()
+    if device is None or isinstance(device, str | torch.device):
+        device = naming.named(str(device or "cpu"))
+    elif isinstance(device, Cluster):
+        device = device.only()
     if not isinstance(device, Device):
-        raise ValueError(f"device={device!r}: expected 'cpu', tl.CPU(...) or tl.Replay(...)")
+        raise ValueError(f"device={device!r}: {naming.EXPECTED}, or one such as tl.CPU(...)")
+    own = device.hardware
+    if isinstance(operator, Model) and not (isinstance(own, Hardware) and runs_here(own)):
+        raise ValueError(
+            f"a whole model is assembled and checked on this CPU, which cannot run the code of "
+            f"{own.name}. Tune its layers one by one, or on a CPU tune it on that machine"
+        )
     return device
 
 
@@ -293,7 +303,7 @@ def read_weights(path: Path) -> Weights:
 def _require_same_kind(journal: Journal, device: Device) -> None:
     """Replayed trials must never pass for the measurements of a CPU of the same name."""
     contents = journal.contents
-    if contents.device and contents.is_replay != isinstance(device, TaskReplay):
+    if contents.device and contents.is_replay != isinstance(device.hardware, Specs):
         kind = "a replay" if contents.is_replay else "a live session"
         raise ValueError(f"{journal.folder} holds {kind}; choose another path")
 

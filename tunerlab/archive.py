@@ -13,6 +13,7 @@ import torch
 
 from tunerlab import arrays
 from tunerlab.files import replacing
+from tunerlab.gpu_code import CODES
 from tunerlab.hardware import supported_isas
 from tunerlab.routine import Code, Routine
 from tunerlab.workloads.operators import from_description
@@ -37,6 +38,7 @@ class Writer:
     def __init__(self) -> None:
         self._tensors: dict[str, torch.Tensor] = {}
         self._names: dict[int, tuple[str, Any]] = {}
+        self._system = platform.system()
 
     def tensor(self, value: torch.Tensor | np.ndarray | bytes | str) -> str:
         if id(value) not in self._names:
@@ -45,12 +47,14 @@ class Writer:
             if isinstance(data, bytes):
                 data = np.frombuffer(data, np.uint8).copy()
             is_own = isinstance(data, np.ndarray)
-            self._tensors[name] = torch.as_tensor(data).contiguous()
+            self._tensors[name] = torch.as_tensor(data).cpu().contiguous()
             if not is_own:  # safetensors refuses tensors that share memory
                 self._tensors[name] = self._tensors[name].clone()
         return self._names[id(value)][0]
 
     def routine(self, routine: Routine) -> dict[str, Any]:
+        if '-linux-gnu"' in routine.codes[0].source:  # its target, whatever it was built on
+            self._system = "Linux"
         return {
             "operator": routine.operator.describe(),
             "codes": [
@@ -63,7 +67,7 @@ class Writer:
         }
 
     def write(self, path: str | os.PathLike[str], **about: Any) -> None:
-        about |= {"format": FORMAT, "system": platform.system()}
+        about |= {"format": FORMAT, "system": self._system}
         write_tensors(Path(path).expanduser(), self._tensors, {"tunerlab": json.dumps(about)})
 
 
@@ -103,6 +107,9 @@ class Reader:
         return self._made[name]
 
     def _code(self, stored: dict[str, Any]) -> Code:
+        if stored["isa"] in CODES:
+            source = self.data(stored["source"]).decode()
+            return CODES[stored["isa"]](source, stored["config"], stored["isa"], stored["threads"])
         if stored["isa"] not in supported_isas():
             raise ValueError(
                 f"{self._path} needs {stored['isa']}, which this CPU lacks; tune it here"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from tunerlab.workloads.operators import Function
 from tunerlab.workloads.workload import Weights, Workload
 
 REMEMBERED_SHAPES = 4096
+_CPU = torch.device("cpu")
 
 
 class Compiled(torch.nn.Module):
@@ -26,10 +29,16 @@ class Compiled(torch.nn.Module):
     """
 
     def __init__(
-        self, workload: Workload, weights: Weights, routine: Routine | None, report: str = ""
+        self,
+        workload: Workload,
+        weights: Weights,
+        routine: Routine | None,
+        report: str = "",
+        device: torch.device | None = None,
     ) -> None:
         super().__init__()
         self.weights, self.report = weights, report
+        self._device = routine.codes[0].torch_device if routine else device or _CPU
         self.config = routine.codes[routine.choices[-1][1]].config if routine else None
         self._workload, self._routine = workload, routine
         operator = workload.operator
@@ -46,7 +55,12 @@ class Compiled(torch.nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         module = None if self._signature else self._workload.module
         workload = replace(self._workload, weights=None, module=module)
-        return Compiled, (workload, self.weights, self._routine, self.report)
+        return Compiled, (workload, self.weights, self._routine, self.report, self._device)
+
+    @property
+    def device(self) -> torch.device:
+        """Where its inputs and outputs are."""
+        return self._device
 
     def config_for(self, *shapes: Shape) -> dict[str, Any] | None:
         """The knobs of the kernel that runs inputs of these shapes."""
@@ -63,7 +77,7 @@ class Compiled(torch.nn.Module):
         if len(inputs) != len(self._dtypes):
             hint = "; weights go to session.compile(weight=...)" * bool(self.weights)
             raise TypeError(f"got {len(inputs)} inputs, expected {len(self._dtypes)}{hint}")
-        shapes = tuple(map(checked_shape, inputs, self._dtypes))
+        shapes = tuple(map(checked_shape, inputs, self._dtypes, repeat(self._device)))
         return (self._calls.get(shapes) or self._prepare(shapes))(*inputs)
 
     __call__ = forward  # a module's hooks would cost a small kernel a tenth of its time
@@ -71,10 +85,15 @@ class Compiled(torch.nn.Module):
     def reference(self, /, *inputs: Any, **named: Any) -> Any:
         """What PyTorch computes, with the same snapshot of the weights."""
         if isinstance(self._workload.operator, Builtin):
-            return self._workload.reference(self.weights, *inputs, *named.values())
+            return self._workload.reference(self.placed_weights, *inputs, *named.values())
         if self._workload.module is None:
             raise ValueError("a bare PrimFunc has no counterpart in PyTorch")
         return self._workload.module(*inputs, **named)
+
+    @cached_property
+    def placed_weights(self) -> Weights:
+        """The weights, on the device that it runs on."""
+        return {name: weight.to(self._device) for name, weight in self.weights.items()}
 
     def _prepare(self, shapes: tuple[Shape, ...]) -> Any:
         """The call for inputs of these shapes. Nothing is compiled here."""
@@ -130,6 +149,7 @@ class Compiled(torch.nn.Module):
             weights={name: file.tensor(weight) for name, weight in self.weights.items()},
             routine=self._routine and file.routine(self._routine),
             report=self.report,
+            device=self._device.type,
         )
 
 
@@ -139,14 +159,15 @@ def plain(x: torch.Tensor) -> torch.Tensor:
     return x if is_plain else x.detach().resolve_neg().contiguous()
 
 
-def checked_shape(x: Any, dtype: torch.dtype) -> Shape:
+def checked_shape(x: Any, dtype: torch.dtype, device: torch.device = _CPU) -> Shape:
     """The shape of an input, if a tuned function can take it."""
     if not isinstance(x, torch.Tensor):
         raise TypeError(f"the input is a {type(x).__name__}; expected a torch.Tensor")
     if x.dtype is not dtype:
         raise TypeError(f"the input has dtype {x.dtype}; this function was tuned for {dtype}")
-    if not x.is_cpu:
-        raise ValueError(f"the input is on {x.device}; this function runs on the CPU")
+    if x.device != device:
+        where = "the CPU" if device == _CPU else device
+        raise ValueError(f"the input is on {x.device}; this function runs on {where}")
     if x.requires_grad and torch.is_grad_enabled():
         raise ValueError(
             "the input requires grad, and a tuned function has no backward pass; "
@@ -178,4 +199,6 @@ def load(path: str | os.PathLike[str]) -> Any:
         return network.load(file)
     weights = {name: file.tensor(stored) for name, stored in about["weights"].items()}
     routine = about["routine"] and file.routine(about["routine"])
-    return Compiled(Workload.from_description(about["workload"]), weights, routine, about["report"])
+    device = torch.device("cuda", 0) if about.get("device") == "cuda" else None
+    workload = Workload.from_description(about["workload"])
+    return Compiled(workload, weights, routine, about["report"], device)

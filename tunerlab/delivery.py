@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 import torch
 
 from tunerlab import sweep
 from tunerlab.compiled import Compiled
 from tunerlab.dispatch import Choice
+from tunerlab.gpu_code import CODES
+from tunerlab.journal import Ranking
 from tunerlab.routine import Code, Routine
+from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
@@ -42,7 +46,7 @@ def snapshot(workload: Workload, given: dict[str, Any]) -> Weights:
     return weights
 
 
-def in_pytorch(workload: Workload, weights: Weights, why: str) -> Compiled:
+def in_pytorch(workload: Workload, weights: Weights, why: str, device: Any = None) -> Compiled:
     if not isinstance(workload.operator, Builtin):
         if workload.module is None:
             raise ValueError(
@@ -50,12 +54,19 @@ def in_pytorch(workload: Workload, weights: Weights, why: str) -> Compiled:
             )
         opaque = Opaque(workload.operator.name, why)
         workload = Workload(opaque, module=copy.deepcopy(workload.module))
-    return Compiled(workload, weights, None, f"runs in PyTorch, because {why}")
+    return Compiled(workload, weights, None, f"runs in PyTorch, because {why}", device)
 
 
-def codes(space: Space, choice: Choice) -> list[tuple[Code, Plan | None]]:
-    from tunerlab.compiler import programs
+def codes(space: Space, choice: Choice, index: int = 0) -> list[tuple[Code, Plan | None]]:
+    """`index` is which of this machine's GPUs is to run them."""
+    from tunerlab.compiler import programs, shipping
 
+    if isinstance(space, GpuSpace):
+        api = space.hardware.api
+        return [
+            (CODES[api](shipping.program(space, c).to_json(), c, api, 0, index), space.plan(c))
+            for c in choice.configs
+        ]
     built = [(config, *programs.build(space, config)) for config in choice.configs]
     cpu = space.cpu
     return [
@@ -90,21 +101,28 @@ def mismatch(made: Routine, weights: Weights) -> str | None:
         checks += [(odd[len(odd) // 2], scale) for scale in (10, 1e4, 1e12)]
     for sizes, scale in checks:
         case = cases.builtin_case(operator.at(sizes), arrays, scale)
-        _, kernel, rest = made.bind(sizes)
-        output = torch.full_like(torch.from_numpy(case.expected[0]), torch.nan).contiguous()
-        kernel(*map(torch.from_numpy, case.inputs), output, *rest)
-        if wrong := case.mismatch([output.numpy()]):
+        code, kernel, rest = made.bind(sizes)
+        blank = np.full(case.expected[0].shape, np.nan, operator.dtype)
+        tensors = [torch.from_numpy(own).to(code.torch_device) for own in (*case.inputs, blank)]
+        kernel(*tensors, *rest)
+        if wrong := case.mismatch([tensors[-1].cpu().numpy()]):
             return wrong
     return None
 
 
 def deliver(
-    workload: Workload, weights: Weights, space: Space, choices: Sequence[Choice], fallback: bool
+    workload: Workload,
+    weights: Weights,
+    space: Space,
+    choices: Sequence[Choice],
+    fallback: bool,
+    index: int,
 ) -> Compiled:
     """The first of `choices` that is right with these weights. Call it with the CPU's turn."""
     operator = workload.operator
     for choice in choices:
-        made = routine(space, choice, codes(space, choice), weights)
+        made = routine(space, choice, codes(space, choice, index), weights)
+        place = made.codes[0].torch_device
         if not isinstance(operator, Builtin):
             return Compiled(
                 workload, {}, made, "a TVM kernel that matches the unscheduled function"
@@ -114,7 +132,8 @@ def deliver(
     else:
         if not fallback:
             raise RuntimeError(f"no finalist matches PyTorch with these weights: {wrong}")
-        return in_pytorch(workload, weights, f"no finalist matches it with these weights: {wrong}")
+        why = f"no finalist matches it with these weights: {wrong}"
+        return in_pytorch(workload, weights, why, place)
 
     fast = Compiled(workload, weights, made)
     passes = 8 if operator.flops < 1e9 and not operator.ranges else 2
@@ -122,7 +141,7 @@ def deliver(
     times = [geometric_mean(row[name] for row in rows) for name in ("latency_s", "baseline_s")]
     ours, theirs = (f"{seconds * 1e3:.3g} ms" for seconds in times)
     if fallback and times[1] < times[0]:
-        return in_pytorch(workload, weights, f"the best kernel took {ours} to its {theirs}")
+        return in_pytorch(workload, weights, f"the best kernel took {ours} to its {theirs}", place)
     what = f"{len(made.codes)} TVM kernels that are" if made.codes[1:] else "a TVM kernel that is"
     report = (
         f"{what} checked against PyTorch, measured at {ours} against its {theirs} "
@@ -130,3 +149,14 @@ def deliver(
     )
     fast.report = report + " across the range" * bool(operator.ranges)
     return fast
+
+
+def for_elsewhere(
+    workload: Workload, weights: Weights, space: Space, choice: Choice, race: Ranking | None
+) -> Compiled:
+    """For another machine, where it was checked and timed. What it does here says nothing."""
+    made = routine(space, choice, codes(space, choice), weights)
+    report = f"a TVM kernel for {space.hardware.name}, checked there on seeded weights"
+    if race and race.baseline_s:
+        report += f" and {race.baseline_s / geometric_mean(race.chosen_s):.2f} times as fast as PyTorch"
+    return Compiled(workload, weights, made, report)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from statistics import geometric_mean
 from typing import TYPE_CHECKING
 
 from tunerlab import delivery
 from tunerlab.compiled import Compiled
 from tunerlab.devices import turns
+from tunerlab.devices.interface import DeviceLostError
+from tunerlab.dispatch import Choice
 from tunerlab.driver import Driver
 from tunerlab.hardware import Hardware
 from tunerlab.loop import Loop
+from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.layers import LeftToPyTorchError
 from tunerlab.workloads.operators import Function
 from tunerlab.workloads.workload import Weights, Workload
@@ -18,23 +23,41 @@ if TYPE_CHECKING:
     from tunerlab.graph.network import Network
 
 
-def layer(
-    driver: Driver, loop: Loop, workload: Workload, weights: Weights, fallback: bool
-) -> Compiled:
-    with driver.alone(), driver.writing():
+def _choices(driver: Driver, loop: Loop) -> list[Choice]:
+    try:
         if not loop.is_decided():
             driver.introduce()
             # If nothing has been measured here, the best predicted are.
             while not loop.search.trials.ok.any() and not loop.round(None, lambda: False):
                 pass
             loop.decide(loop.final_seconds(None))
-        if choices := loop.choices():
-            with loop.runner.turn(lambda: False):
-                return delivery.deliver(workload, weights, loop.space, choices, fallback)
+    except DeviceLostError:
+        if not loop.search.trials.ok.any():
+            raise
+        return loop.unraced()
+    return loop.choices()
+
+
+def layer(
+    driver: Driver, loop: Loop, workload: Workload, weights: Weights, fallback: bool
+) -> Compiled:
+    with driver.alone(), driver.writing():
+        choices, race = _choices(driver, loop), loop.ranking() if loop.is_decided() else None
+        if choices and getattr(loop.measurer, "is_remote", False):
+            fast = delivery.for_elsewhere(workload, weights, loop.space, choices[0], race)
+            is_slower = race and (race.baseline_s or math.inf) < geometric_mean(race.chosen_s)
+            if fallback and is_slower and isinstance(workload.operator, Builtin):
+                why = f"nothing was faster on {loop.device}"
+                return delivery.in_pytorch(workload, weights, why, fast.device)
+            return fast
+        if choices:
+            with turns.turn():
+                index = getattr(loop.measurer, "index", 0)
+                return delivery.deliver(workload, weights, loop.space, choices, fallback, index)
         why = loop.why_none_succeeded()
     if not fallback or isinstance(workload.operator, Function):
         raise RuntimeError(f"there is no kernel: {why}")
-    return delivery.in_pytorch(workload, weights, why)
+    return delivery.in_pytorch(workload, weights, why, workload.home)
 
 
 def model(driver: Driver, workload: Workload, cpu: Hardware, fallback: bool) -> Compiled | Network:

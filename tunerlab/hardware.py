@@ -1,7 +1,8 @@
 """What a device is made of, as far as schedules and cost models care."""
 
 import os
-from dataclasses import astuple, dataclass
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +33,8 @@ INSTRUCTION_SETS = {  # the widest first
 class Hardware:
     """A CPU as one session uses it. The first two caches are a core's own.
 
-    The third is shared, often with other tenants, so its size is a guess and never detected.
+    The third is shared, often with other tenants, so its size is a guess and never detected. `triple`
+    is LLVM's name for another machine's platform.
     """
 
     model: str
@@ -41,6 +43,7 @@ class Hardware:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 32 << 20
+    triple: str = ""
 
     @property
     def name(self) -> str:
@@ -56,12 +59,30 @@ class Hardware:
 
     @property
     def specs(self) -> Specs:
-        family, caches = "arm" if self.isa == "neon" else "x86", astuple(self)[-3:]
+        family = "arm" if self.isa == "neon" else "x86"
+        caches = self.l1_bytes, self.l2_bytes, self.l3_bytes
         vector_bytes = self.instructions.vector_bytes
         return Specs(self.name, family, self.threads, vector_bytes, self.registers, *caches)
 
     def lanes(self, dtype: str) -> int:
         return self.instructions.vector_bytes // np.dtype(dtype).itemsize
+
+
+def triple(isa: str) -> str:
+    return f"{'aarch64' if isa == 'neon' else 'x86_64'}-linux-gnu"
+
+
+def described(model: str, isa: str, threads: int) -> Hardware:
+    """A Linux machine that is not at hand, with caches of a usual size."""
+    if (isa := str(isa).lower()) not in INSTRUCTION_SETS:
+        raise ValueError(f"isa={isa!r}: expected one of {', '.join(INSTRUCTION_SETS)}")
+    if threads not in range(1, 1025):
+        raise ValueError(f"threads={threads!r}: expected a whole number from 1 to 1024")
+    return Hardware(model, isa, threads, triple=triple(isa))
+
+
+def runs_here(cpu: Hardware) -> bool:
+    return cpu.isa in supported_isas() and (not cpu.triple or sys.platform == "linux")
 
 
 def supported_isas() -> list[str]:

@@ -18,6 +18,7 @@ import orjson
 
 from tunerlab import dispatch
 from tunerlab.budget import Budget
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.trial import COLUMNS, Trial
 
@@ -89,7 +90,7 @@ class Contents:
 
     header: Record = field(default_factory=dict)
     device: str = ""  # of the latest run, as `trials` names it
-    devices: dict[str, Hardware] = field(default_factory=dict)
+    devices: dict[str, Hardware | Gpu] = field(default_factory=dict)
     is_replay: bool = False
     plug_ins: dict[str, str] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
@@ -123,7 +124,7 @@ class Contents:
             # Another compiler makes other code of the same config, as another CPU would run it.
             tvm = record["versions"]["apache-tvm"]
             self._suffix = "" if tvm == versions()["apache-tvm"] else f" with TVM {tvm}"
-            hardware = Hardware(**record["hardware"])
+            hardware = (Gpu if "api" in record["hardware"] else Hardware)(**record["hardware"])
             self.device = hardware.name + self._suffix
             self.devices[self.device] = hardware
         elif kind == "header" and record["format"] > FORMAT:

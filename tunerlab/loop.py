@@ -13,7 +13,6 @@ from tunerlab.budget import Clock
 from tunerlab.candidates import Candidates, Trials
 from tunerlab.devices.interface import Cancelled, Device
 from tunerlab.devices.process import CancelledError
-from tunerlab.hardware import Hardware
 from tunerlab.journal import Journal, Ranking
 from tunerlab.models.interface import CostModel
 from tunerlab.search import ftuner
@@ -51,7 +50,7 @@ class Loop:
         # What earlier sessions found for this very task and device, which is measured first.
         same = [t for t in history or () if task and _is_of(t.space, space)]
         self.known = [config for t in same for config in t.fastest(2) if space.has(config)]
-        self.runner = device.runner(space, clock)
+        self.measurer, self.runner = device, device.runner(space, clock)
         self.device = space.hardware.name
         self.search = Search(space, *plug_ins, np.random.default_rng(seed), history)
         self._choices = self.search.choices
@@ -123,7 +122,7 @@ class Loop:
                 return self._why_nothing() if search.choices is self._choices else None
             self._measure(batch, predicted, cancelled)
             is_plain = len(self.space.parts) == 1 and not self.task
-            if isinstance(self.space.hardware, Hardware) and is_plain:
+            if is_plain and not self.space.is_recorded:
                 self._time_baseline(cancelled)
         self.journal.append("clock", phases=self.clock.phases)
         if (
@@ -174,7 +173,7 @@ class Loop:
             results = self.runner.measure(
                 configs, list(zip(leaders, leaders.latency_s, strict=True)), cancelled
             )
-            for i, result in enumerate(results):
+            for i, result in results:
                 if self.search.choices is not self._choices:
                     return  # the batch was chosen before the latest restriction
                 latency_s = np.array([result.latency_s or math.nan])
@@ -204,6 +203,13 @@ class Loop:
             return dispatch.ranked(list(guesses), ftuner.cycles(guesses), bool(self.task))
         return ftuner.forecast(self.space, self._choices, bool(self.task))
 
+    def unraced(self) -> list[dispatch.Choice]:
+        """What to run by the first timings alone, if the device cannot hold a race."""
+        own = sorted((t for t in self.trials if t.latency_s), key=lambda t: t.latency_s or 0)
+        own = own[: 4 * FINALISTS]
+        table = [t.samples_s or [t.latency_s] for t in own]
+        return dispatch.ranked([t.config for t in own], table, bool(self.task))
+
     @property
     def is_unmeasured(self) -> bool:
         """Whether the strategy is one that measures nothing."""
@@ -232,7 +238,7 @@ class Loop:
 
     def final_seconds(self, budget_s: float | None) -> float:
         """The time to keep for the race: a twentieth of the budget, or what slow kernels need."""
-        if not isinstance(self.space.hardware, Hardware):
+        if self.space.is_recorded:
             return 0.0
         budget_s, ranking = budget_s or 10, self.ranking()
         slow_s = self._slow_s

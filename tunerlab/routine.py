@@ -8,10 +8,11 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from tunerlab import arrays
-from tunerlab.hardware import usable_cores
-from tunerlab.sizes import Sizes, evaluate
+from tunerlab.hardware import supported_isas, usable_cores
+from tunerlab.sizes import Range, Sizes, evaluate
 from tunerlab.workloads.base import Operator
 
 if TYPE_CHECKING:
@@ -32,6 +33,26 @@ class Code:
         from tunerlab.compiler.runtime import Kernel
 
         return Kernel.beside_pytorch(self.source, min(self.threads, usable_cores()))
+
+    @cached_property
+    def runs_here(self) -> bool:
+        return self.isa in supported_isas()
+
+    @property
+    def torch_device(self) -> Any:
+        """Where the tensors of a call must be."""
+        return torch.device("cpu")
+
+    def callable(self, ranges: tuple[Range, ...]) -> Callable[..., None]:
+        """It takes the inputs, the output, the constants as `hold` gave them, and the sizes."""
+        if not self.runs_here:
+            raise RuntimeError(f"this CPU lacks {self.isa}; save() this, and tl.load() it there")
+        return self.kernel
+
+    def hold(self, array: np.ndarray) -> Any:
+        from tunerlab.compiler.runtime import share
+
+        return share(arrays.as_aligned(array))
 
     @property
     def mixes_pixels(self) -> bool:
@@ -63,18 +84,18 @@ class Routine:
         """A shape's code, its kernel, and the arguments that follow the inputs and the output."""
         at, ranges = self.position(sizes), getattr(self.operator, "ranges", ())
         code = self.codes[at]
-        return code, code.kernel, [*self._shared[at], *(sizes[r] for r in ranges)]
+        return code, code.callable(ranges), [*self._shared[at], *(sizes[r] for r in ranges)]
 
     def load(self) -> None:
         """Turn all the code into machine code now, so that no call has to."""
         for code in self.codes:
-            code.kernel  # noqa: B018
+            if code.runs_here:
+                code.callable(())
 
     @cached_property
     def _shared(self) -> list[list[Any]]:
-        from tunerlab.compiler.runtime import share
-
-        return [[share(arrays.as_aligned(c)) for c in own] for own in self.constants]
+        pairs = zip(self.codes, self.constants, strict=True)
+        return [list(map(code.hold, own)) for code, own in pairs]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Routine, (self.operator, self.codes, self.constants, self.choices)

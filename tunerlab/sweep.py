@@ -1,6 +1,6 @@
 """A function for a range of shapes, timed beside PyTorch from one end of the range to the other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -36,15 +36,20 @@ def beside_pytorch(
     assert isinstance(operator, Builtin)
     # Each shape's inputs are the start of the same noise, which is enough for the largest.
     lengths = np.max([[prod(shape_at(s, at)) for s in workload.input_shapes] for at in shapes], 0)
-    noise = [torch.tensor(cases.noise(rng, (length,), operator.dtype)) for length in lengths]
+    noise = [torch.tensor(cases.noise(rng, (n,), operator.dtype)).to(fast.device) for n in lengths]
+
+    def finished(call: Callable[[], Any]) -> None:
+        call()
+        torch.cuda.synchronize(fast.device)
 
     def both(sizes: Sizes) -> list[float]:
         given = (shape_at(shape, sizes) for shape in workload.input_shapes)
         inputs = [x[: prod(shape)].view(shape) for x, shape in zip(noise, given, strict=True)]
         pairs = zip(inputs, operator.at(sizes).input_shapes, strict=True)
         theirs = [workload.bordered(x).view(shape) for x, shape in pairs]
-        calls = partial(fast, *inputs), partial(operator.reference, *theirs, **fast.weights)
-        return [timing.latency(call, _TURN_S) for call in calls]
+        calls = partial(fast, *inputs), partial(operator.reference, *theirs, **fast.placed_weights)
+        on_gpu = fast.device.type == "cuda"
+        return [timing.latency(partial(finished, c) if on_gpu else c, _TURN_S) for c in calls]
 
     best = np.min([list(map(both, shapes)) for _ in range(passes)], axis=0).tolist()
     return [

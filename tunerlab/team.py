@@ -9,7 +9,6 @@ import numpy as np
 
 from tunerlab.candidates import Candidates
 from tunerlab.devices.interface import Cancelled
-from tunerlab.hardware import Hardware
 from tunerlab.history import winners
 from tunerlab.journal import versions
 from tunerlab.loop import Loop
@@ -38,8 +37,8 @@ class Team:
 
     def begin(self) -> None:
         """Record who measures from here on, and learn what the journal holds."""
-        cpu = self.first.space.hardware
-        who = {"hardware": asdict(cpu)} if isinstance(cpu, Hardware) else {"replays": cpu.name}
+        own, is_replay = self.first.space.hardware, self.first.space.is_recorded
+        who = {"replays": own.name} if is_replay else {"hardware": asdict(own)}
         self.journal.append("run", **who, versions=versions(), **self.first.plug_ins)
         for loop in self.loops.values():
             loop.recall()

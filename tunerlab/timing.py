@@ -13,6 +13,8 @@ from typing import TypeVar
 Key = TypeVar("Key", bound=Hashable)
 _LONG_S = 0.05  # a call this long needs no warming up
 _SETTLE_S = 0.015  # PyTorch's and ONNX Runtime's threads spin for a while after their work
+_LOSER, _HOPELESS = 1.3, 4  # times the best latency
+_BRIEF_S, _CAREFUL_S = 0.001, 0.008
 _pinning = threading.RLock()
 _libc = cache(lambda: ctypes.CDLL(None))
 
@@ -61,6 +63,21 @@ def latency(function: Callable[[], object], seconds: float, first_s: float | Non
         while len(times) < 2 or (time.perf_counter() < end and len(times) < 500):
             times.append(once(function))
     return statistics.median_low(times[1:])
+
+
+def is_hopeless(first_s: float, best_s: float) -> bool:
+    """The first call also pays for page faults, so it only condemns what is far off."""
+    return first_s >= _HOPELESS * best_s + 0.01
+
+
+def graded(
+    timer: Callable[[float, float], float], first_s: float, best_s: float, shapes: int
+) -> float:
+    """A latency from `timer(seconds, first_s)`, with more care the nearer it is to the best."""
+    latency_s = first_s if is_hopeless(first_s, best_s) else min(first_s, timer(_BRIEF_S, 0))
+    if latency_s >= _LOSER * best_s:
+        return latency_s
+    return timer(max(_CAREFUL_S / shapes**0.5, min(3 * latency_s, 0.05 / shapes)), latency_s)
 
 
 def settled(function: Callable[[], object], seconds: float) -> float:

@@ -14,6 +14,7 @@ from tunerlab.hardware import Hardware
 def target(hardware: Hardware, opt_level: int = 3) -> Any:
     """Code is built for an instruction set, so that it runs on any CPU that has it."""
     options = {"kind": "llvm", "mcpu": hardware.instructions.llvm_cpu, "opt-level": opt_level}
+    options |= {"mtriple": hardware.triple} if hardware.triple else {}
     return tvm.target.Target(options | {"num-cores": hardware.threads})
 
 
@@ -58,7 +59,7 @@ def _planned_pipeline() -> tuple[Any, Any, Any]:
 tirx.register_tir_pipeline("tunerlab", _planned_pipeline)
 
 
-def build_planned(sch: s_tir.Schedule, hardware: Hardware) -> Any:
+def build_planned(module: Any, hardware: Hardware) -> Any:
     # The schedule has already unrolled and vectorised; LLVM's higher levels only take longer.
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
-        return tirx.build(sch.mod, target(hardware, opt_level=1), pipeline="tunerlab")
+        return tirx.build(module, target(hardware, opt_level=1), pipeline="tunerlab")

@@ -30,7 +30,12 @@ def schedule(
     dtype: str,
 ) -> s_tir.Schedule:
     """A function of `arguments` and a size for each range. It allocates other buffers itself."""
-    writer = _Writer(dtype, ranges)
+    return scheduled(Writer(dtype, ranges), stages, arguments)
+
+
+def scheduled(
+    writer: "Writer", stages: tuple[p.Nest, ...], arguments: Sequence[p.Buffer]
+) -> s_tir.Schedule:
     # The checks would refuse tiles that overlap; every result is checked by running it instead.
     sch = s_tir.Schedule(writer.function(stages, arguments), enable_check=False)
     for name, loops in writer.blocks:
@@ -64,11 +69,12 @@ def _annotate(sch: s_tir.Schedule, name: str, loops: list[p.Loop]) -> None:
         sch.decompose_reduction(block, reducing[0])
 
 
-class _Writer:
+class Writer:
     def __init__(self, dtype: str, ranges: Sequence[Range]) -> None:
         self.dtype = dtype
         self.blocks: list[tuple[str, list[p.Loop]]] = []
-        self._root = Scope(None, {own: tirx.Var("size", INDEX) for own in ranges}, self._buffer)
+        sizes = {own: tirx.Var(f"size{i}", INDEX) for i, own in enumerate(ranges)}
+        self._root = Scope(None, sizes, self._buffer)
         self._numbers = itertools.count()
         self._buffers: dict[p.Buffer, Any] = {}
         self._lengths: dict[p.Loop, int] = {}  # of patched loops, in the copy being written
@@ -77,7 +83,7 @@ class _Writer:
     def function(self, stages: tuple[p.Nest, ...], arguments: Sequence[p.Buffer]) -> Any:
         # An argument's length is never looked at, so one that varies is declared as 1.
         given = [self._buffer(buffer, static=True) for buffer in arguments]
-        body = _sequence([self._stage(stage) for stage in stages])
+        body = sequence([self._stage(stage) for stage in stages])
         shared = [self._buffer(b) for b in p.buffers(stages, "shared") if b not in arguments]
         root = self._root.block("root", body, owned=shared)
         flags = {"tirx.noalias": True, "s_tir": True, masks.FLAG: bool(self._root.sizes)}
@@ -86,18 +92,18 @@ class _Writer:
 
     def _buffer(self, buffer: p.Buffer, static: bool = False) -> Any:
         if buffer not in self._buffers:
-            length, item = prod(buffer.shape), np.dtype(self.dtype).itemsize
+            length = prod(buffer.shape)
             if self._is_small(buffer):
                 length = bounds(length)[1]
-            self._buffers[buffer] = tirx.decl_buffer(
-                (integer(1 if static and isinstance(length, Expr) else self._root.index(length)),),
-                buffer.dtype or self.dtype,
-                buffer.name,
-                # Users' tensors may start anywhere.
-                data_alignment=item if buffer.scope in ("input", "output") else 64,
-                layout=None,
-            )
+            length = 1 if static and isinstance(length, Expr) else self._root.index(length)
+            self._buffers[buffer] = self._declare(buffer, integer(length))
         return self._buffers[buffer]
+
+    def _declare(self, buffer: p.Buffer, length: Any) -> Any:
+        is_users = buffer.scope in ("input", "output")  # and so may start anywhere
+        alignment = np.dtype(self.dtype).itemsize if is_users else 64
+        dtype = buffer.dtype or self.dtype
+        return tirx.decl_buffer((length,), dtype, buffer.name, data_alignment=alignment, layout=None)
 
     def _is_small(self, buffer: p.Buffer) -> bool:
         return bool(bounds(prod(buffer.shape))[1] * np.dtype(self.dtype).itemsize <= _STACK_BYTES)
@@ -123,21 +129,24 @@ class _Writer:
         first, own = p.share("task", thread, tasks)
 
         def task(scope: Scope, _: list[p.Loop]) -> Any:
-            number, binds = first + own, []
-            moving = [loop for loop in parallel if may_exceed(loop.extent, 1)]
-            scope.values |= dict.fromkeys(parallel, 0)
-            for loop in reversed(moving):
-                digit = number if loop is moving[0] else number % loop.extent
-                scope.values[loop], number = tirx.Var(loop.name, INDEX), number // loop.extent
-                binds.append(tirx.Bind(scope.values[loop], integer(scope.index(digit))))
-            return _sequence([*binds, self._nest(rest, scope)])
+            return sequence([*self._digits(first + own, parallel, scope), self._nest(rest, scope)])
 
         def run(outer: Scope, loops: list[p.Loop]) -> Any:
             scope = Scope(outer)
-            body = _sequence([*map(self._allocate, owned), self._loops((own,), scope, task)])
+            body = sequence([*map(self._allocate, owned), self._loops((own,), scope, task)])
             return scope.block(self._named(stage.name, loops), body)
 
         return self._loops((thread,), Scope(self._root), run)
+
+    def _digits(self, number: Index, loops: Sequence[p.Loop], scope: Scope) -> list[Any]:
+        """Bind the variables of `loops`, which count `number` together."""
+        moving, binds = [loop for loop in loops if may_exceed(loop.extent, 1)], []
+        scope.values |= dict.fromkeys(loops, 0)
+        for loop in reversed(moving):
+            digit = number if loop is moving[0] else number % loop.extent
+            scope.values[loop], number = tirx.Var(loop.name, INDEX), number // loop.extent
+            binds.append(tirx.Bind(scope.values[loop], integer(scope.index(digit))))
+        return binds
 
     def _loops(
         self,
@@ -162,15 +171,13 @@ class _Writer:
         statement = body(scope, [loop for loop, *_ in kept])
         for loop, var, extent in reversed(kept):
             if fetches and loop.kind == "serial":
-                statement = _sequence([*(self._fetch(own, scope) for own in fetches), statement])
+                statement = sequence([*(self._fetch(own, scope) for own in fetches), statement])
                 fetches = ()
             statement = tirx.For(var, integer(0), integer(extent), tirx.ForKind.SERIAL, statement)
         return statement
 
     def _fetch(self, access: p.Access, scope: Scope) -> Any:
-        address = tirx.address_of(
-            tirx.BufferLoad(self._buffer(access.buffer), [scope.offset(access)])
-        )
+        address = tirx.address_of(self._load(access, scope))
         read, to_l2, data = (tirx.const(n, "int32") for n in (0, 2, 1))
         return tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, read, to_l2, data))
 
@@ -184,7 +191,7 @@ class _Writer:
                     parts.append(self._statement(node, nest.name, scope, loops))
                 elif all(loop.extent for loop in node.loops):
                     parts.append(self._nest(node, scope))
-            return _sequence(parts)
+            return sequence(parts)
 
         def patches(scope: Scope, loops: list[p.Loop], depth: int = 0) -> Any:
             if depth == len(nest.patched):
@@ -198,10 +205,11 @@ class _Writer:
 
         return self._loops(nest.loops, outer, patches, nest.fetches)
 
-    def _statement(
-        self, node: p.Store | p.Combine, name: str, outer: Scope, loops: list[p.Loop]
-    ) -> Any:
-        scope, self._mask, self._functions = Scope(outer), None, Functions.of(self.dtype)
+    def _new_functions(self) -> Functions:
+        return Functions.of(self.dtype)
+
+    def _statement(self, node: Any, name: str, outer: Scope, loops: list[p.Loop]) -> Any:
+        scope, self._mask, self._functions = Scope(outer), None, self._new_functions()
         if isinstance(node, p.Combine):
             return scope.block(self._named(name, loops), self._combine(node, scope))
         varying = {
@@ -216,7 +224,7 @@ class _Writer:
         elif node.start is not None:
             value = Op("+", (node.start, value))
         body = self._store(node.target, self._value(value, scope), scope)
-        body = _sequence([*self._functions.statements, body])
+        body = sequence([*self._functions.statements, body])
         if "unroll" in varying:
             body = tirx.IfThenElse(varying["unroll"], body, None)
         return scope.block(self._named(name, loops), body, init)
@@ -234,7 +242,7 @@ class _Writer:
             )
             total = reduce(self._add_term, terms, None)
             stores.append(self._store(node.target, total, scope))
-        return _sequence(stores)
+        return sequence(stores)
 
     def _add_term(self, total: Any, term: tuple[float, Any]) -> Any:
         factor, value = term
@@ -267,7 +275,10 @@ class _Writer:
                 for i in range(size)
             ]
         statements += [tirx.BufferStore(buffer, *pair) for pair in zip(rows, places, strict=True)]
-        return Scope(None).block("flip", _sequence(statements))
+        return Scope(None).block("flip", sequence(statements))
+
+    def _load(self, access: p.Access, scope: Scope) -> Any:
+        return tirx.BufferLoad(self._buffer(access.buffer), [scope.offset(access)])
 
     def _store(self, target: p.Access, value: Any, scope: Scope) -> Any:
         value = self._masked(target, value, masks.stored)
@@ -279,8 +290,7 @@ class _Writer:
 
     def _value(self, value: Index, scope: Scope) -> Any:
         if isinstance(value, p.Access):
-            load = tirx.BufferLoad(self._buffer(value.buffer), [scope.offset(value)])
-            return self._masked(value, load, masks.loaded)
+            return self._masked(value, self._load(value, scope), masks.loaded)
         if not isinstance(value, Op):
             return tirx.const(value, self.dtype)
         if value.name == "if":
@@ -299,5 +309,5 @@ class _Writer:
         return self._functions(value.name, *args)
 
 
-def _sequence(statements: list[Any]) -> Any:
+def sequence(statements: list[Any]) -> Any:
     return statements[0] if len(statements) == 1 else tirx.SeqStmt(statements)

@@ -10,10 +10,11 @@ import tvm_ffi
 from tvm import tirx
 
 from tunerlab.arrays import aligned
-from tunerlab.compiler import codegen, lowering
+from tunerlab.compiler import codegen, gpu, lowering
 from tunerlab.compiler.runtime import Kernel, share
 from tunerlab.hardware import Hardware
 from tunerlab.sizes import Sizes, shape_at
+from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.peak import peak_plan
 from tunerlab.spaces.plan import Buffer, Plan, buffers
 from tunerlab.spaces.space import Config, Space
@@ -28,7 +29,7 @@ def _scheduled(plan: Plan, dtype: str) -> Any:
 
 
 def planned(plan: Plan, dtype: str, hardware: Hardware) -> Any:
-    return codegen.build_planned(_scheduled(plan, dtype), hardware)
+    return codegen.build_planned(_scheduled(plan, dtype).mod, hardware)
 
 
 def peak(hardware: Hardware, dtype: str) -> tuple[Callable[[], None], float]:
@@ -55,7 +56,13 @@ def build(space: Space, config: Config | None) -> tuple[Any, Plan | None]:
 
 
 def listing(space: Any, config: Config, assembly: bool) -> str:
-    """A config's scheduled TensorIR, or its assembly without the assembler's directives."""
+    """A config's scheduled TensorIR, or its assembly without the assembler's directives. For a
+    GPU, the latter is its CUDA or OpenCL source."""
+    if isinstance(space, GpuSpace):
+        rest = (plan := space.plan(config)), space.operator.dtype
+        if assembly:
+            return "\n".join(gpu.source(s, *rest, space.hardware)[0] for s in plan.stages)
+        return "\n".join(gpu.schedule(s, *rest)[0].mod["main"].script() for s in plan.stages)
     if assembly:
         lines = build(space, config)[0].inspect_source("asm").splitlines()
         return "\n".join(line for line in lines if not line.startswith(("\t.", ".Ltmp")))
@@ -81,7 +88,7 @@ class StagedBuilder:
             key = tvm_ffi.structural_hash(sch.mod)
             known = self._stages.pop(key, None)
             self._stages[key] = known or Kernel(
-                codegen.build_planned(sch, self._hardware), self._hardware.threads
+                codegen.build_planned(sch.mod, self._hardware), self._hardware.threads
             )
             stages.append((self._stages[key], used))
         while len(self._stages) > _CACHED_STAGES:

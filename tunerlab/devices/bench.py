@@ -18,8 +18,6 @@ from tunerlab.workloads import cases
 from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.operators import Function
 
-_LOSER, _HOPELESS = 1.3, 4  # times the best latency
-_BRIEF_S, _CAREFUL_S = 0.001, 0.008
 Call = Callable[[], None]
 
 
@@ -92,25 +90,18 @@ class Bench:
         return flops
 
     def measure(self, key: Hashable, bests_s: Any) -> tuple[list[float], str | None]:
-        """Each shape's latency, taken with more care the nearer it is to the best so far; or what
-        was wrong."""
+        """Each shape's latency, or what was wrong."""
         latencies_s, calls = [], self.kernels[key]
-        careful_s = _CAREFUL_S / len(calls) ** 0.5
         bests_s = np.broadcast_to(bests_s, len(calls))
         for sample, call, best_s in zip(self._samples, calls, bests_s, strict=True):
             self._builder.spoil()
             latency_s, wrong = sample.check(call)
             if wrong:
                 return [], wrong
-            if isinstance(call, Surrounded) and latency_s < _HOPELESS * best_s + 0.01:
+            if isinstance(call, Surrounded) and not timing.is_hopeless(latency_s, best_s):
                 latency_s = timing.once(call)
-            # The first call also pays for page faults, so it only condemns what is far off.
-            if latency_s < _HOPELESS * best_s + 0.01:
-                latency_s = min(latency_s, timing.latency(call, _BRIEF_S, first_s=0))
-            if latency_s < _LOSER * best_s:
-                seconds = max(careful_s, min(3 * latency_s, 0.05 / len(calls)))
-                latency_s = timing.latency(call, seconds, latency_s)
-            latencies_s.append(latency_s)
+            timer = partial(timing.latency, call)
+            latencies_s.append(timing.graded(timer, latency_s, best_s, len(calls)))
         time.sleep(runtime.SPIN_S)
         return latencies_s, None
 

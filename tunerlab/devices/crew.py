@@ -19,6 +19,7 @@ class Crew:
         self.size = min(usable_cores(), _MAX_WORKERS)
         self.memory_bytes = psutil.virtual_memory().total // 2
         self.workers: list[Worker] = []
+        self.agent: Worker | None = None  # the one that talks to a GPU or a board
         self._loaded: dict[str, int] = {}
 
     @staticmethod
@@ -29,6 +30,13 @@ class Crew:
     def spawn(self) -> None:
         self.bury()
         self.workers += [Worker(self.memory_bytes) for _ in range(self.size - len(self.workers))]
+
+    def spawn_agent(self) -> Worker:
+        if self.agent and not self.agent.alive:
+            self.agent.close()
+            self.agent = None
+        self.agent = self.agent or Worker(self.memory_bytes)
+        return self.agent
 
     def bury(self) -> None:
         for worker in [worker for worker in self.workers if not worker.alive]:
@@ -50,6 +58,8 @@ class Crew:
             list(threads.map(work, self.workers))
 
     def close(self) -> None:
+        if self.agent:
+            self.agent.close()
         while self.workers:
             self.workers.pop().close()
 

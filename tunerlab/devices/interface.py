@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from tunerlab.budget import Clock
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.spaces.space import Config, Space
 from tunerlab.specs import Specs
@@ -13,6 +14,10 @@ from tunerlab.trial import Measurement
 from tunerlab.workloads.base import Operator
 
 Cancelled = Callable[[], bool]
+
+
+class DeviceLostError(ConnectionError):
+    """A device does not answer. That is no fault of the candidate's, so it makes no trial."""
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,9 @@ class Runner(Protocol):
         configs: Sequence[Config],
         leaders: Sequence[tuple[Config, float]],
         cancelled: Cancelled,
-    ) -> Iterator[Measurement]:
-        """Check and time each config in order. `leaders` are the fastest so far, with latencies."""
+    ) -> Iterator[tuple[int, Measurement]]:
+        """Check and time each config, and give its position with the result as soon as that is
+        known. `leaders` are the fastest so far, with their latencies."""
 
     def race(self, configs: Sequence[Config], seconds: float, cancelled: Cancelled) -> Race:
         """Time configs again, interleaved with the baseline. One that now fails gets infinity."""
@@ -55,7 +61,7 @@ class Runner(Protocol):
 @runtime_checkable
 class Device(Protocol):
     @property
-    def hardware(self) -> Hardware | Specs: ...
+    def hardware(self) -> Hardware | Gpu | Specs: ...
 
     def space(self, operator: Operator) -> Space: ...
 

@@ -29,13 +29,14 @@ _SLOW, _RETRIES, _CALM_S = 1.25, 2, 0.03
 _PEAK = "peak"
 
 
-def _key(config: Config) -> Hashable:
+def key_of(config: Config) -> Hashable:
     return frozenset(config.items())
 
 
 class LocalRunner:
     build_timeout_s = 30.0
     run_timeout_s = 2.0  # at least; it grows with the best latency
+    has_peak = True
 
     def __init__(self, space: Space, clock: Clock) -> None:
         self._space, self._clock, self._task = space, clock, space.operator.name
@@ -62,15 +63,16 @@ class LocalRunner:
         configs: Sequence[Config],
         leaders: Sequence[tuple[Config, float]],
         cancelled: Cancelled,
-    ) -> Iterator[Measurement]:
-        self._keep = {_PEAK, *map(_key, configs), *(_key(config) for config, _ in leaders)}
+    ) -> Iterator[tuple[int, Measurement]]:
+        self._keep = {_PEAK, *map(key_of, configs), *(key_of(config) for config, _ in leaders)}
+        self._forget()
         if is_one_shape := len(self._bests_s) == 1:
             self._bests_s[0] = leaders[0][1] if leaders else math.inf
         failed: dict[Hashable, Measurement] = {}
         for i, config in enumerate(configs):
-            key = _key(config)
+            key = key_of(config)
             # A crash takes its worker's other kernels with it, so those may be built twice.
-            while key not in failed and not self._holder(key):
+            while key not in failed and not self._is_built(key):
                 self.crew.spawn()
                 failed |= self._build(configs[i:], failed, cancelled, _BUILDING_S)
             if cancelled():
@@ -83,17 +85,16 @@ class LocalRunner:
                 time.sleep(_CALM_S)
                 result = self._time(key, cancelled)
             cost_s = self._build_s.pop(key, 0) / self.crew.size + time.monotonic() - began
-            yield replace(result, cost_s=round(cost_s, 4))
+            yield i, replace(result, cost_s=round(cost_s, 4))
 
     def _was_disturbed(
         self, result: Measurement, leader: Config, leader_s: float, cancelled: Cancelled
     ) -> bool:
         """Whether a slow result may be another program's doing: the leader is slow now too."""
-        worker, latency_s = self._holder(_key(leader)), result.latency_s or 0
-        if not worker or not _SLOW * leader_s < latency_s < min(4 * leader_s, _CALM_S):
+        if not _SLOW * leader_s < (result.latency_s or 0) < min(4 * leader_s, _CALM_S):
             return False
         try:
-            pace = self._call(worker, cancelled, "time", _key(leader), _TURN_S / 4) / leader_s
+            pace = self._ask(key_of(leader), cancelled, "time", _TURN_S / 4) / leader_s
         except WorkerError:
             return False
         # A slowness that lasts is how the machine is now, and not worth waiting out.
@@ -101,21 +102,20 @@ class LocalRunner:
         return pace > _SLOW * min(self._paces)
 
     def race(self, configs: Sequence[Config], seconds: float, cancelled: Cancelled) -> Race:
-        keys = list(map(_key, configs))
+        keys = list(map(key_of, configs))
         self._keep |= {_PEAK, *keys}
         if not any(worker.alive for worker in self.crew.workers):
             self.crew.spawn()
         self._build(configs, {}, cancelled, math.inf)
-        if not self._holder(_PEAK) and (first := self.crew.workers[0]).alive:
+        if self.has_peak and not self._is_built(_PEAK) and (first := self.crew.workers[0]).alive:
             with suppress(WorkerError):
                 self._peak_flops = self._call(first, cancelled, "build_peak", _PEAK)
                 first.held[self._task].add(_PEAK)
         failed = set()
 
         def timer(key: Hashable, sample: int) -> float:
-            if worker := self._holder(key):
-                with suppress(WorkerError):
-                    return float(self._call(worker, cancelled, "time", key, _TURN_S, sample))
+            with suppress(WorkerError):
+                return float(self._ask(key, cancelled, "time", _TURN_S, sample))
             failed.add(key)
             return 1.0
 
@@ -130,7 +130,7 @@ class LocalRunner:
             timers: dict[Hashable, Any] = {key: partial(steady, key, sample) for key in keys}
             timers |= {} if sample else {_PEAK: partial(timer, _PEAK, 0)}
             if self._references:  # PyTorch is slower to warm
-                timers[None] = partial(timing.settled, self._references[sample], 3 * _TURN_S)
+                timers[None] = partial(self._references[sample], 3 * _TURN_S)
             timers = {key: partial(quiet.undisturbed, own) for key, own in timers.items()}
             return timing.race(timers, seconds / len(self._space.parts))
 
@@ -156,22 +156,33 @@ class LocalRunner:
         return [cases.function_case(operator)]
 
     @cached_property
-    def _references(self) -> list[Callable[[], Any]]:
+    def _references(self) -> list[Callable[[float], float]]:
+        """For each sampled shape: from the seconds to spend, to PyTorch's latency."""
         operator = self._space.operator
-        if not isinstance(operator, Builtin):
-            return []
-        import torch
+        calls = cases.references(operator, "cpu") if isinstance(operator, Builtin) else []
+        return [partial(timing.settled, call) for call in calls]
 
-        rng = np.random.default_rng(0)
-        weights = {name: torch.tensor(own) for name, own in cases.random_weights(operator).items()}
-        return [
-            partial(
-                operator.reference,
-                *(torch.tensor(cases.noise(rng, own, operator.dtype)) for own in shapes),
-                **weights,
-            )
-            for shapes in (operator.at(sizes).input_shapes for sizes in operator.samples)
-        ]
+    def _bench(self) -> tuple[tuple[Any, ...], int]:
+        """The class and the arguments of what a worker builds with, and the bytes of its data."""
+        given = self._cases()
+        return ("tunerlab.devices.bench:Bench", self._space, given), sum(c.nbytes for c in given)
+
+    def _compile(self, worker: Worker, config: Config, cancelled: Cancelled) -> None:
+        held = worker.held[self._task] = worker.held[self._task] & self._keep
+        self._call(worker, cancelled, "build", key_of(config), config, tuple(self._keep))
+        held.add(key_of(config))
+
+    def _forget(self) -> None:
+        """Let go of the kernels that are not to be kept. A worker does that at its next build."""
+
+    def _is_built(self, key: Hashable) -> bool:
+        return bool(self._holder(key))
+
+    def _ask(self, key: Hashable, cancelled: Cancelled, *request: Any, **options: Any) -> Any:
+        """Call a method of the bench that holds a kernel."""
+        if (worker := self._holder(key)) is None:
+            raise WorkerError("the worker died before the kernel could run")
+        return self._call(worker, cancelled, request[0], key, *request[1:], **options)
 
     def _holder(self, key: Hashable) -> Worker | None:
         holders = (w for w in self.crew.workers if key in w.held.get(self._task, ()) and w.alive)
@@ -186,8 +197,9 @@ class LocalRunner:
     def _load(self, cancelled: Cancelled) -> None:
         if all(self._task in worker.held for worker in self.crew.workers):
             return
-        request = ("load", self._space, given := self._cases())
-        for task in self.crew.make_room(self._task, sum(case.nbytes for case in given)):
+        bench, nbytes = self._bench()
+        request = ("load", *bench)
+        for task in self.crew.make_room(self._task, nbytes):
             for worker in self.crew.workers:
                 if worker.held.pop(task, None) is not None:
                     with suppress(WorkerError):
@@ -216,8 +228,8 @@ class LocalRunner:
         self.crew.bury()
         with self._clock.phase("start"):
             self._load(cancelled)
-        todo = deque(c for c in configs if _key(c) not in skip and not self._holder(_key(c)))
-        failed, keep, end = {}, tuple(self._keep), time.monotonic() + seconds
+        todo = deque(c for c in configs if key_of(c) not in skip and not self._is_built(key_of(c)))
+        failed, end = {}, time.monotonic() + seconds
 
         def build(worker: Worker) -> None:
             while worker.alive and time.monotonic() < end:
@@ -227,27 +239,22 @@ class LocalRunner:
                     config = todo.popleft()
                 except IndexError:
                     return
-                worker.held[self._task] &= self._keep
                 began = time.monotonic()
                 try:
-                    self._call(worker, cancelled, "build", _key(config), config, keep)
-                    worker.held[self._task].add(_key(config))
+                    self._compile(worker, config, cancelled)
                 except WorkerError as error:
-                    failed[_key(config)] = _failure("build_error", error)
-                self._build_s[_key(config)] = time.monotonic() - began
+                    failed[key_of(config)] = _failure("build_error", error)
+                self._build_s[key_of(config)] = time.monotonic() - began
 
         with self._clock.phase("build"):
             self.crew.each(build)
         return failed
 
     def _time(self, key: Hashable, cancelled: Cancelled) -> Measurement:
-        worker = self._holder(key)
-        if worker is None:
-            return Measurement("run_error", error="the worker died before the kernel could run")
         # Until something has been timed, allow for a kernel as slow as 0.2 GFLOP/s.
         flops = sum(part.operator.flops for part in self._space.parts)
         patience_s = min(30 * self._bests_s.sum(), flops / 2e8 + 3 * (self._unscheduled_s or 0))
-        request = partial(self._call, worker, cancelled, "measure", key, self._bests_s)
+        request = partial(self._ask, key, cancelled, "measure", self._bests_s)
         try:
             with self._clock.phase("measure"):
                 timed = partial(request, timeout_s=self.run_timeout_s + patience_s)

@@ -41,25 +41,30 @@ class Replay:
         return TaskReplay(tasks[0])
 
 
-class TaskReplay:
-    """One task's device, and its runner too, as it holds nothing.
-
-    A stored replay has only the trials that it asked for, so it is not `whole`.
-    """
+class Idle:
+    """A device that holds nothing, and so is its own runner."""
 
     batch = 1
+
+    def runner(self, space: Space, clock: Clock) -> Any:
+        return self
+
+    def turn(self, cancelled: Cancelled) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def close(self) -> None:
+        pass
+
+
+class TaskReplay(Idle):
+    """One task's device. A stored replay has only the trials that it asked for: it is not
+    `whole`."""
 
     def __init__(self, task: Task, whole: bool = True) -> None:
         self.task, self.hardware, self._whole = task, task.space.hardware, whole
 
     def space(self, operator: Operator) -> Space:
         return self.task.space
-
-    def runner(self, space: Space, clock: Clock) -> "TaskReplay":
-        return self
-
-    def turn(self, cancelled: Cancelled) -> AbstractContextManager[None]:
-        return nullcontext()
 
     def prepare(self) -> None:
         if not self._whole:
@@ -73,15 +78,12 @@ class TaskReplay:
         configs: Sequence[Config],
         leaders: Sequence[tuple[Config, float]],
         cancelled: Cancelled,
-    ) -> Iterator[Measurement]:
-        for t in self._answers(configs):
-            yield Measurement(t.status, t.latency_s, t.error, "replayed", t.cost_s, t.samples_s)
+    ) -> Iterator[tuple[int, Measurement]]:
+        for i, t in enumerate(self._answers(configs)):
+            yield i, Measurement(t.status, t.latency_s, t.error, "replayed", t.cost_s, t.samples_s)
 
     def race(self, configs: Sequence[Config], seconds: float, cancelled: Cancelled) -> Race:
         return Race([answer.latency_s or math.inf for answer in self._answers(configs)])
-
-    def close(self) -> None:
-        pass
 
     def _answers(self, configs: Sequence[Config]) -> list[Trial]:
         space = self.task.space

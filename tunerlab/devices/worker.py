@@ -6,6 +6,7 @@ Requests and replies are pickles on standard input and output, private to the tw
 import gc
 import os
 import pickle
+import pkgutil
 import sys
 import threading
 import time
@@ -17,13 +18,12 @@ OUT_OF_MEMORY = 86  # an exit code
 
 
 class _Benches:
-    """A request names a task, and then `load`, `drop` or a method of that task's `Bench`."""
+    """A request names a task, and then `drop`, a method of that task's bench, or `load` with the
+    bench's class. `ask` calls any function."""
 
     def __init__(self) -> None:
-        from tunerlab.devices.bench import Bench
-
-        self._make, self._latest = Bench, ""
-        self._benches: dict[str, Bench] = {}
+        pkgutil.resolve_name("tunerlab.devices.bench")  # while the parent is still choosing
+        self._latest, self._benches = "", dict[str, Any]()
 
     def answer(self, task: str, method: str, *arguments: Any) -> Any:
         if task != self._latest and self._latest in self._benches:
@@ -32,8 +32,10 @@ class _Benches:
         if method == "drop":
             del self._benches[task]
             return None
+        if method == "ask":
+            return pkgutil.resolve_name(arguments[0])(*arguments[1:])
         if method == "load":
-            self._benches[task] = self._make(*arguments)
+            self._benches[task] = pkgutil.resolve_name(arguments[0])(*arguments[1:])
             return self._benches[task].unscheduled_s
         return getattr(self._benches[task], method)(*arguments)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tunerlab import specs, trial
 from tunerlab.candidates import Trials
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.journal import Ranking
 from tunerlab.spaces.recorded import RecordedSpace
@@ -31,7 +32,7 @@ class Origin:
     name: str
     folder: Path | None = None
     target: str = field(default="", compare=False)
-    hardware: Hardware | None = field(default=None, compare=False)
+    hardware: Hardware | Gpu | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

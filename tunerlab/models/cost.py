@@ -66,8 +66,10 @@ def cycles(plan: p.Plan, hardware: Hardware, itemsize: int) -> dict[str, Size]:
 def main_statement(
     statements: Iterator[tuple[tuple[p.Loop, ...], p.Statement]],
 ) -> tuple[tuple[p.Loop, ...], p.Statement]:
-    """The first sum of products, or failing that the first statement."""
-    return min(statements, key=lambda found: getattr(found[1], "start", None) is None)
+    """The first sum of products; on a GPU, the last statement under the loops over the depth."""
+    found = list(statements)
+    sums = (own for own in found if getattr(own[1], "start", None) is not None)
+    return next(sums, None) or max(found[::-1], key=lambda own: sum(x.reduce for x in own[0]))
 
 
 def _instructions(

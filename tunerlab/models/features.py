@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tunerlab.models import cost
+from tunerlab.models import cost, gpu_cost
 from tunerlab.models.access import Walk
 from tunerlab.spaces import plan as p
+from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.space import Space
 from tunerlab.specs import FAMILIES
 
@@ -58,7 +59,9 @@ def loops(space: Space, rows: np.ndarray) -> np.ndarray:
         view = own[: len(chain)][::-1]
         for depth, loop in enumerate(chain):
             view[depth, 0] = loop.trips
-            if loop.kind in _KINDS:
+            if loop.kind == "thread":  # a GPU's threads are its lanes
+                view[depth, 3 + _KINDS.index("vector")] = 1
+            elif loop.kind in _KINDS:
                 threads = loop.threads - 1 if loop.kind == "parallel" else 1
                 view[depth, 3 + _KINDS.index(loop.kind)] = threads
         view[:, _OUTER] = np.cumprod(view[:, 0], axis=0) / view[:, 0]
@@ -107,14 +110,20 @@ def analytic(space: Space, rows: np.ndarray) -> np.ndarray:
 
 
 def _analytic(space: Space, rows: np.ndarray) -> np.ndarray:
-    table, cpu = np.empty((len(rows), len(cost.TERMS))), space.cpu
+    table = np.empty((len(rows), len(cost.TERMS)))
     dtype = getattr(space.operator, "dtype", "float32")
-    for at, joint in space.plans(rows):
-        for j, term in enumerate(cost.cycles(joint, cpu, np.dtype(dtype).itemsize).values()):
-            table[at, j] = term
+    if isinstance(space, GpuSpace):
+        cores = space.hardware.cores
+        for at, blocking in space.blockings(rows):
+            table[at] = np.transpose(np.broadcast_arrays(*gpu_cost.cycles(blocking, space.hardware)))
+    else:
+        cores, item = space.cpu.threads, np.dtype(dtype).itemsize
+        for at, joint in space.plans(rows):
+            for j, term in enumerate(cost.cycles(joint, space.cpu, item).values()):
+                table[at, j] = term
     total = table[:, :1]
-    table[:, 1:-1] /= total * cpu.threads
-    rate = space.operator.flops / 2 / (total * cpu.threads * cpu.lanes(dtype))
+    table[:, 1:-1] /= total * cores
+    rate = space.operator.flops / 2 / (total * cores * space.target.lanes(dtype))
     return np.log2(np.hstack([total, 1 + np.maximum(table[:, 1:], 0), rate]))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tunerlab.sizes import Index, Op
 from tunerlab.spaces import plan as p
 
-_KINDS = {"serial": "for", "parallel": "parallel", "unroll": "unrolled", "vector": "vector"}
+_KINDS = {"serial": "for", "unroll": "unrolled"}
 
 
 def loop_nest(plan: p.Plan) -> list[str]:
@@ -16,6 +16,8 @@ def loop_nest(plan: p.Plan) -> list[str]:
 def _lines(node: p.Node, indent: str) -> Iterator[str]:
     if isinstance(node, p.Flip):
         yield f"{indent}transpose({node.tile.name})"
+    elif isinstance(node, p.Call):
+        yield f"{indent}{node.name}({', '.join(map(_value, node.arguments))})"
     elif isinstance(node, p.Combine):
         yield f"{indent}{_value(node.target)} = matrix @ {_value(node.value)}"
     elif isinstance(node, p.Store):
@@ -25,7 +27,7 @@ def _lines(node: p.Node, indent: str) -> Iterator[str]:
         for loop in node.loops:
             if loop.extent > 1:
                 is_threaded = loop.kind != "parallel" or loop.threads > 1
-                kind = _KINDS[loop.kind if is_threaded else "serial"]
+                kind = _KINDS.get(loop.kind, loop.kind) if is_threaded else "for"
                 yield f"{indent}{kind} {loop.name} in range({loop.extent}):"
                 indent += "  "
         for child in node.body:

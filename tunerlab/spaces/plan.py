@@ -26,12 +26,12 @@ class Loop(Expr):
 
     `limit` ends the loop early, and `mean` is then its average trip count. Neighbouring
     parallel loops are fused and dealt out evenly to `threads`. A vector of symbolic extent is
-    masked.
+    masked. On a GPU the parallel loops count the blocks, and the `thread` loops a block's threads.
     """
 
     name: str
     extent: Size
-    kind: Literal["serial", "parallel", "unroll", "vector"] = "serial"
+    kind: Literal["serial", "parallel", "thread", "unroll", "vector"] = "serial"
     reduce: bool = False
     limit: Index = None
     mean: Size = None
@@ -55,12 +55,13 @@ class Buffer:
     """An array, and where it lives.
 
     A `constant` is filled once, before any call: element `loops` is `source`, a read of a
-    `weight`. That weight is the operator's own or, with `derive`, computed from those.
+    `weight`. That weight is the operator's own or, with `derive`, computed from those. A `shared`
+    buffer passes from one stage to the next, and a `block` one is a GPU's shared memory.
     """
 
     name: str
     shape: tuple[Size, ...]
-    scope: Literal["input", "output", "weight", "constant", "shared", "thread", "register"]
+    scope: Literal["input", "output", "weight", "constant", "shared", "block", "thread", "register"]
     loops: tuple[Loop, ...] = ()
     source: Access | None = None
     derive: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = None
@@ -115,6 +116,14 @@ class Flip:
 
 
 @dataclass(eq=False)
+class Call:
+    """A GPU's `barrier`; or on tensor cores, `take` a fragment or `mma`, from these elements on."""
+
+    name: str
+    arguments: tuple[Access, ...] = ()
+
+
+@dataclass(eq=False)
 class Nest:
     """Loops, outermost first, around a body.
 
@@ -130,7 +139,7 @@ class Nest:
     fetches: tuple[Access, ...] = ()
 
 
-Statement: TypeAlias = Store | Combine | Flip
+Statement: TypeAlias = Store | Combine | Flip | Call
 Node: TypeAlias = Nest | Statement
 
 
@@ -189,5 +198,7 @@ def accesses(statement: Statement) -> list[Access]:
     """The target, then what is read."""
     if isinstance(statement, Flip):
         return []
+    if isinstance(statement, Call):
+        return list(statement.arguments)
     start = statement.start if isinstance(statement, Store) else None
     return [statement.target, *reads(statement.value), *reads(start)]

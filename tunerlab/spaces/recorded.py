@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Config, Space, hashes
@@ -42,8 +43,8 @@ class RecordedSpace(Space):
         self.listed = rows[first]
 
     @property
-    def cpu(self) -> Hardware:
-        return self.template.cpu if self.template else super().cpu
+    def target(self) -> Hardware | Gpu:
+        return self.template.target if self.template else super().target
 
     @cached_property
     def parts(self) -> tuple[Space, ...]:

@@ -1,11 +1,13 @@
-"""The space of each operator on a CPU, or its one fixed plan."""
+"""The space of each operator, or its one fixed plan on a CPU."""
 
 from typing import Any
 
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.spaces import attention, rows, windows
 from tunerlab.spaces.channels_last import ChannelsLast
 from tunerlab.spaces.conv import Conv
+from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.matmul import Matmul
 from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.space import Space
@@ -38,16 +40,25 @@ def fixed_plan(operator: Builtin, cpu: Hardware) -> Plan:
     return _FIXED[type(operator)](operator, cpu)
 
 
-def space_for(operator: Operator, cpu: Hardware) -> Space:
-    if isinstance(operator, Dense | BatchMatmul):
-        return TemplateSpace(Matmul, operator, cpu)
-    if isinstance(operator, Conv2d):
-        return TemplateSpace(ChannelsLast if operator.channels_last else Conv, operator, cpu)
+def space_for(operator: Operator, hardware: Hardware | Gpu) -> Space:
+    if not isinstance(operator, Dense | BatchMatmul | Conv2d | Function):
+        raise ValueError(
+            f"{operator.name} is from another tool's log, and cannot be built for {hardware.name}; "
+            "pass device=tl.Replay(history)"
+        )
+    if getattr(operator, "dtype", "") == "float16" and getattr(hardware, "api", "") != "cuda":
+        raise ValueError(f"{operator.name} cannot be tuned on {hardware.name}: it needs CUDA")
+    if isinstance(hardware, Gpu):
+        if isinstance(operator, Function) or operator.chained:
+            raise ValueError(
+                f"{hardware.name} takes a single Linear or convolution layer, or an operator from "
+                "tl.ops. Whole models and PrimFuncs are tuned on a CPU"
+            )
+        return GpuSpace(operator, hardware)
     if isinstance(operator, Function):
         from tunerlab.compiler.generated import GeneratedSpace
 
-        return GeneratedSpace(operator, cpu)
-    raise ValueError(
-        f"{operator.name} is from another tool's log, and cannot be built for {cpu.name}; "
-        "pass device=tl.Replay(history)"
-    )
+        return GeneratedSpace(operator, hardware)
+    if isinstance(operator, Conv2d):
+        return TemplateSpace(ChannelsLast if operator.channels_last else Conv, operator, hardware)
+    return TemplateSpace(Matmul, operator, hardware)

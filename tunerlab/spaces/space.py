@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.spaces.plan import Plan
 from tunerlab.specs import Specs
@@ -33,7 +34,10 @@ class Space:
     listed: np.ndarray | None = None  # every row, where they are few enough to score them all
 
     def __init__(
-        self, operator: Operator, hardware: Hardware | Specs, knobs: Mapping[str, Sequence[Any]]
+        self,
+        operator: Operator,
+        hardware: Hardware | Gpu | Specs,
+        knobs: Mapping[str, Sequence[Any]],
     ) -> None:
         self.operator, self.hardware = operator, hardware
         self.knobs = {name: tuple(values) for name, values in knobs.items()}
@@ -43,11 +47,21 @@ class Space:
         }
 
     @property
-    def cpu(self) -> Hardware:
-        """The CPU that its programs are built for."""
-        if not isinstance(self.hardware, Hardware):
+    def is_recorded(self) -> bool:
+        return isinstance(self.hardware, Specs)
+
+    @property
+    def target(self) -> Hardware | Gpu:
+        """What its programs are built for."""
+        if isinstance(self.hardware, Specs):
             raise ValueError(f"{self.operator.name} was recorded elsewhere, and cannot be built")
         return self.hardware
+
+    @property
+    def cpu(self) -> Hardware:
+        if not isinstance(target := self.target, Hardware):
+            raise ValueError(f"this needs a CPU, and {target.name} is not one")
+        return target
 
     @cached_property
     def parts(self) -> tuple["Space", ...]:

@@ -1,20 +1,19 @@
 """What the CPU templates share: their tiling knobs, and the rules that make configs distinct."""
 
-import copy
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from tunerlab.hardware import Hardware
-from tunerlab.sizes import Expr, Size, Sizes, bounds, ceil_div
+from tunerlab.sizes import Expr, Size, bounds, ceil_div
 from tunerlab.spaces.plan import Plan
-from tunerlab.spaces.space import Config, Space
+from tunerlab.spaces.planned import PlannedSpace, down_to
+from tunerlab.spaces.space import Config
 from tunerlab.spaces.tiling import Extents, Tiling, unrolled
 from tunerlab.workloads.base import Builtin
 
@@ -58,13 +57,11 @@ class Template(ABC):
         return ()
 
 
-class TemplateSpace(Space):
-    """Over a range of shapes, the knobs are those of the largest. A smaller shape has fewer cache
-    blocks, of the same size."""
+class TemplateSpace(PlannedSpace):
+    """Over a range of shapes, a smaller one has fewer cache blocks, of the same size."""
 
-    operator: Builtin
     hardware: Hardware
-    offers = Space.offers | {"plan", "cost"}
+    block_knobs = ("split_m", "split_n", "split_k")
 
     def __init__(
         self, template: Callable[[Any], Template], operator: Builtin, hardware: Hardware
@@ -87,17 +84,8 @@ class TemplateSpace(Space):
         self.major = tuple(knobs)
         super().__init__(operator, hardware, knobs | self._tiling_knobs(hardware, extra))
 
-    def at(self, sizes: Sizes) -> "TemplateSpace":
-        """The same configs, with the plans that they come to for one shape of the range."""
-        view = copy.copy(self)
-        view.operator = self.operator.at(sizes)
-        view._template = self._make(view.operator)
-        vars(view).pop("parts", None)
-        return view
-
-    @cached_property
-    def parts(self) -> tuple["TemplateSpace", ...]:
-        return tuple(map(self.at, self.operator.samples)) if self.operator.ranges else (self,)
+    def _adopt(self, operator: Builtin) -> None:
+        self.operator, self._template = operator, self._make(operator)
 
     def _tiling_knobs(
         self, hardware: Hardware, extra: Mapping[str, Sequence[int]]
@@ -148,13 +136,13 @@ class TemplateSpace(Space):
         """Lower each knob to the largest value that has an effect; say which configs exist."""
 
         def cap(name: str, bound: Size) -> np.ndarray:
-            knobs[name] = _down_to(self.knobs[name], np.minimum(knobs[name], bound))
+            knobs[name] = down_to(self.knobs[name], np.minimum(knobs[name], bound))
             return np.asarray(knobs[name])
 
         lanes = cap("lanes", bounds(self._general.widest(form))[0] or knobs["lanes"])
         size = self._largest.extents(form, knobs)
         tile_m = cap("tile_m", ceil_div(size.rows, ceil_div(size.rows, knobs["tile_m"])))
-        vectors = _down_to(_VECTORS, np.minimum(knobs["tile_n"] // lanes, size.vectors))
+        vectors = down_to(_VECTORS, np.minimum(knobs["tile_n"] // lanes, size.vectors))
         knobs["tile_n"] = vectors * lanes
         row_tiles, column_tiles = ceil_div(size.rows, tile_m), ceil_div(size.vectors, vectors)
         one_row = cap("split_m", row_tiles) == row_tiles
@@ -197,7 +185,6 @@ class TemplateSpace(Space):
             yield at, self.parts[-1]._plan(self.forms[form], knobs)
 
     def plan(self, config: Config) -> Plan:
-        """The loop nests of one config."""
         return self._plan(self._form(config), config)
 
     def tiling(self, config: Config) -> Tiling:
@@ -238,8 +225,3 @@ class TemplateSpace(Space):
         }
         narrows = isinstance(self._general.extents(form, knobs).vectors, Expr)
         return Tiling({**knobs, **fewer}, own, narrows)
-
-
-def _down_to(values: Sequence[int], bound: np.ndarray) -> np.ndarray:
-    """The largest of `values` that is within `bound`, or else the smallest."""
-    return np.asarray(values)[np.maximum(np.searchsorted(values, bound, "right") - 1, 0)]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tunerlab.candidates import Candidates, Trials
+from tunerlab.hardware import Hardware
 from tunerlab.models import prior
 from tunerlab.spaces.space import Space
 
@@ -18,13 +19,14 @@ _WINNERS = 512
 
 
 def relevant(tasks: Iterable[Task], space: Space) -> tuple[Trials, ...]:
-    """With plans, any task that has them. Without, those of its family or with its knobs."""
+    """With plans, any task that has them for that kind of device.
+    Without, those of its family or with its knobs."""
     return tuple(t.measured for t in tasks if applies(t.space, space) and t.measured.ok.any())
 
 
 def applies(source: Space, target: Space) -> bool:
     if "plan" in target.offers:
-        return "plan" in source.offers
+        return "plan" in source.offers and type(source.target) is type(target.target)
     is_kin = source.operator.family == target.operator.family
     shared = source.knobs.keys() & target.knobs.keys()
     return source.knobs.keys() == target.knobs.keys() or (is_kin and len(shared) > 1)
@@ -32,7 +34,8 @@ def applies(source: Space, target: Space) -> bool:
 
 def prime(model: Any, history: Sequence[Trials] | None, space: Space) -> bool:
     """Give a model its history, None being the bundled. Say if it can predict with no trials."""
-    if history is None and "plan" in space.offers and hasattr(model, "learn"):
+    is_like_bundled = "plan" in space.offers and isinstance(space.target, Hardware)
+    if history is None and is_like_bundled and hasattr(model, "learn"):
         if hasattr(model, "adopt"):
             model.adopt(prior.bundled())
             return True

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Shape = tuple[Size, ...]
 ACTIVATIONS = ("relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hardswish")
-DTYPES = ("float32", "float64")
+DTYPES = ("float32", "float64", "float16")
 MAX_ELEMENTS = 1 << 28  # in one tensor; with Winograd's growth, indices still fit 32 bits
 # Shares of a range. Round sizes alone would hide what wide vectors waste on the others.
 _SAMPLED = (1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 3 / 16, 5 / 16, 9 / 16, 3 / 4, 1)

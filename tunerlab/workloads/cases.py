@@ -3,8 +3,10 @@
 It is seeded noise, never the user's example: zeros or NaN there would let any kernel pass.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -60,17 +62,34 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray], scale: fl
     for x in inputs if scale != 1 else ():
         x *= scale
         x.flat[rng.integers(x.size)] = np.nan if x.size > 1 else x.flat[0]
-    tensors = {name: torch.from_numpy(weight) for name, weight in weights.items()}
+
+    def tensor(array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array.astype("float32") if array.dtype == "float16" else array)
+
     with torch.autocast("cpu", enabled=False):
-        linear = operator.linear(*map(torch.from_numpy, inputs), **tensors)
+        linear = operator.linear(*map(tensor, inputs), **{n: tensor(w) for n, w in weights.items()})
+    # Float16 is summed in float32, and rounded once.
+    share = 2e-3 if operator.dtype == "float16" else arrays.tolerance(operator.dtype, operator.depth)
     # Rounding is relative to the sums, which an activation may squash.
-    allowed = arrays.tolerance(operator.dtype, operator.depth) * arrays.largest(linear.numpy())
+    allowed = share * arrays.largest(linear.numpy())
     return Case(inputs, weights, [operator.activate(linear).contiguous().numpy()], [allowed])
 
 
 def for_each_sample(operator: Builtin) -> list[Case]:
     weights = random_weights(operator)
     return [builtin_case(operator.at(sizes), weights) for sizes in operator.samples]
+
+
+def references(operator: Builtin, device: str) -> list[Callable[[], Any]]:
+    """A call of PyTorch's own kernel on each sampled shape."""
+    import torch
+
+    rng, tensor = np.random.default_rng(0), partial(torch.tensor, device=device)
+    weights = {name: tensor(own) for name, own in random_weights(operator).items()}
+    return [
+        partial(operator.reference, *(tensor(noise(rng, s, operator.dtype)) for s in own), **weights)
+        for own in (operator.at(sizes).input_shapes for sizes in operator.samples)
+    ]
 
 
 def function_case(operator: Function) -> Case:

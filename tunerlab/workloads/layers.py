@@ -73,7 +73,8 @@ def again(workload: Any, stored: Workload, examples: Sequence[torch.Tensor]) -> 
         return read(workload, None)
     if isinstance(stored.operator, Opaque):
         return Workload(replace(stored.operator, name=type(workload).__name__), module=workload)
-    x = torch.zeros((), dtype=getattr(torch, getattr(stored.operator, "dtype", "float32")))
+    dtype = getattr(torch, getattr(stored.operator, "dtype", "float32"))
+    x = torch.zeros((), dtype=dtype, device=next((own.device for own in workload.parameters()), None))
     try:
         return _layer(workload, (x,), lambda _: stored.input_shapes[0])
     except LeftToPyTorchError as reason:
@@ -162,11 +163,11 @@ def _layer(
     layer = steps.pop(0)
     if len(inputs) != 1 or not isinstance(x := inputs[0], torch.Tensor):
         raise TypeError(f"{type(layer).__name__} takes one tensor; pass example_inputs=(x,)")
-    if not x.is_cpu or not layer.weight.is_cpu:
-        raise ValueError("the layer and its example must be on the CPU; call .cpu() on both")
+    if x.device != layer.weight.device or x.device.type not in ("cpu", "cuda"):
+        raise ValueError("the layer and its example must both be on the CPU, or on one CUDA device")
     if x.dtype != layer.weight.dtype:
         raise ValueError(f"the example is {x.dtype}, and the layer's weights {layer.weight.dtype}")
-    if str(x.dtype).removeprefix("torch.") not in DTYPES:
+    if str(x.dtype).removeprefix("torch.") not in DTYPES or (x.is_cpu and x.dtype is torch.half):
         raise LeftToPyTorchError(f"there are no templates for {x.dtype}")
 
     norm = None

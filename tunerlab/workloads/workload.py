@@ -32,6 +32,11 @@ class Workload:
         inputs = tuple(p.shape for p in operator.parameters if p.is_input)
         return cls(operator, inputs, next(p.shape for p in operator.parameters if p.is_output))
 
+    @property
+    def home(self) -> torch.device | None:
+        """Where the layer's weights are."""
+        return next((own.device for own in self.module.parameters()), None) if self.module else None
+
     def describe(self) -> dict[str, Any]:
         """All but the weights and the module, in JSON's types."""
         return {

@@ -1,0 +1,81 @@
+"""GPU kernels: their results through OpenCL, their resources by ptxas, and their speed on CUDA."""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+
+import tunerlab as tl
+from benchmarks.harness import verdict
+from tunerlab import hardware
+from tunerlab.gpu import PUBLISHED
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from gpus import OPERATORS, by_ptxas, sampled, wrong_on
+
+_CONFIGS, _TOGETHER = 200, 25
+_LENGTHS = (5, 24, 43, 62, 81, 100, 119, 128)
+
+
+def _wrong(family, seed):
+    device = tl.OpenCL()
+    pairs = sampled(family, device.hardware, _TOGETHER, seed)
+    return [(s.operator.name, c, why) for s, c in pairs if (why := wrong_on(device, s, c))]
+
+
+def on_opencl(options):
+    print("    ", tl.OpenCL().hardware.name)
+    seeds = range(options.seed, options.seed + _CONFIGS // _TOGETHER)
+    with ProcessPoolExecutor(hardware.usable_cores(), multiprocessing.get_context("spawn")) as pool:
+        for family in OPERATORS:
+            wrong = [own for some in pool.map(partial(_wrong, family), seeds) for own in some]
+            print(*wrong, sep="\n", end="")
+            verdict(family, f"{_CONFIGS - len(wrong)} of {_CONFIGS} correct", "all", not wrong)
+
+
+def resources(options):
+    kinds = {"float32": ({}, _CONFIGS), "tensor cores": ({"dtype": "float16", "unit": "tensor"}, 75)}
+    for gpu in (PUBLISHED["a100"], PUBLISHED["h100"]):
+        for kind, (given, count) in kinds.items():
+            pairs = [p for f in OPERATORS for p in sampled(f, gpu, count, options.seed, **given)]
+            parts = [pairs[i : i + _TOGETHER] for i in range(0, len(pairs), _TOGETHER)]
+            with ThreadPoolExecutor(hardware.usable_cores()) as pool:
+                registers, spilled, shared = np.vstack(list(pool.map(by_ptxas, parts))).T
+            blockings = [space.blocking(config) for space, config in pairs]
+            fits = registers <= [gpu.thread_registers(b.threads) for b in blockings]
+            share = np.mean(fits & (shared <= gpu.block_shared_bytes) & (spilled == 0))
+            low, middle, high = np.percentile(registers / [b.registers for b in blockings], [5, 50, 95])
+            exact = np.mean(shared == [b.shared_bytes for b in blockings])
+            print(
+                f"     registers over the estimate: {middle:.2f} ({low:.2f} to {high:.2f} for nine "
+                f"in ten); shared memory exact for {exact:.1%}"
+            )
+            figure = f"sm_{gpu.capability}, {len(pairs)} configs, {kind}: launchable with no spills"
+            verdict(figure, f"{share:.1%}", "98%", share >= 0.98)
+
+
+def against_vendor(options):
+    """The last race of each session times both on the device, in turns, with TF32 off."""
+    try:
+        device = tl.CUDA()
+    except RuntimeError as error:
+        print(f"     not run: {error}")
+        return
+
+    def speedup(operator):
+        summary = tl.tune(operator, device=device, seconds=options.seconds, seed=0).summary()
+        print(f"     {operator.name}: {summary.speedup:.2f} times;", *summary.config.values())
+        return summary.speedup
+
+    single = [*tl.catalogue.RESNET18.values()]
+    for t in _LENGTHS:
+        single += [tl.ops.dense(16 * t, 2304, 768), tl.ops.batch_matmul(192, t, 64, t)]
+        single.append(tl.ops.batch_matmul(192, t, t, 64, transpose_b=True))
+    half = [tl.ops.dense(16 * t, 2304, 768, dtype="float16") for t in _LENGTHS]
+    for name, operators, target in (("float32", single, 1.0), ("float16 dense", half, 0.8)):
+        mean = geometric_mean(map(speedup, operators))
+        verdict(f"{name} against cuBLAS and cuDNN", f"{mean:.2f}", target, mean >= target)

@@ -1,0 +1,72 @@
+"""Sampled GPU configs, and two checks of them that need no GPU. The benchmarks use these too."""
+
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import tunerlab as tl
+from tunerlab.compiler import shipping
+from tunerlab.devices.link import LinkBench
+from tunerlab.spaces.registry import space_for
+from tunerlab.workloads import cases
+
+T = torch.export.Dim("T", min=1, max=37)
+OPERATORS = {
+    "dense": [
+        lambda **o: tl.ops.dense(53, 211, 131, bias=True, activation="gelu", **o),
+        lambda **o: tl.ops.dense(128, 256, 192, **o),
+        lambda **o: tl.ops.dense(1, 1000, 512, bias=True, activation="relu", **o),
+        lambda **o: tl.ops.dense(4 * T, 70, 96, **o),
+    ],
+    "batch_matmul": [
+        lambda **o: tl.ops.batch_matmul(3, 67, 45, 101, bias=True, activation="tanh", **o),
+        lambda **o: tl.ops.batch_matmul(2, 128, 64, 128, **o),
+        lambda **o: tl.ops.batch_matmul(3, T, T, 64, transpose_b=True, **o),
+        lambda **o: tl.ops.batch_matmul(3, T, 64, T, **o),
+    ],
+    "conv2d": [
+        lambda **o: tl.ops.conv2d((1, 3, 45, 45), 17, 7, stride=2, padding=3, bias=True, **o),
+        lambda **o: tl.ops.conv2d((1, 64, 14, 14), 64, 3, padding=1, activation="silu", **o),
+        lambda **o: tl.ops.conv2d((2, 40, 12, 10), 72, 1, bias=True, **o),
+        lambda **o: tl.ops.conv2d((3, 12, 11, 13), 18, (4, 2), padding="same", groups=3, **o),
+        lambda **o: tl.ops.conv2d((2, 8, T + 4, 9), 20, 3, dilation=2, padding=(0, 1), **o),
+    ],
+}
+
+
+def sampled(family, hardware, count, seed=0, unit="plain", **options):
+    """Pairs of a space and a random config, the operators of a family in turn."""
+    rng = np.random.default_rng(seed)
+    spaces = [space_for(make(**options), hardware) for make in OPERATORS[family]]
+    for space in (spaces[(seed + i) % len(spaces)] for i in range(count)):
+        rows, exists = space.resolve(space.draw(rng, 400, list(map(np.arange, space.lengths))))
+        found = tl.Candidates(space, rows[exists])
+        yield space, found[found["unit"] == unit][0]
+
+
+def wrong_on(device, space, config):
+    """What is wrong with a config's results, on every sampled shape."""
+    bench = LinkBench(space, cases.for_each_sample(space.operator), device)
+    bench.install("it", config, shipping.program(space, config).map(device.compile), ())
+    return next(filter(None, (bench.check("it", i) for i in range(len(space.parts)))), None)
+
+
+def by_ptxas(pairs):
+    """For each config's main kernel: the registers, spilled bytes and shared bytes that it has."""
+    sources = [shipping.program(space, config).launches[0].code for space, config in pairs]
+    text = "".join(
+        f"namespace n{i} {{{source.replace('main_kernel', f'kernel{i}')}}}\n"
+        for i, source in enumerate(sources)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "all.cu").write_text(text)
+        command = ["nvcc", "-cubin", f"-arch=sm_{pairs[0][0].hardware.capability}", "-Xptxas=-v"]
+        done = subprocess.run([*command, "all.cu"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    pattern = r"for kernel(\d+)\n.*?(\d+) bytes stack.*\n.*Used (\d+) registers.* (\d+) bytes smem"
+    found = {int(i): list(map(int, (r, s, m))) for i, s, r, m in re.findall(pattern, done.stderr)}
+    return np.array([found[i] for i in range(len(pairs))])

@@ -1,0 +1,69 @@
+"""Both ends of TVM's RPC."""
+
+import itertools
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import tvm
+from tvm import rpc
+from tvm.rpc.server import PopenRPCServerState
+
+from tunerlab import hardware
+from tunerlab.program import Launch
+
+_DESCRIBE = "tunerlab.describe"
+_LEASE_S = 120  # after which the server ends a connection, and with it a kernel that hangs
+
+
+def serve(port: int) -> None:
+    """On loopback only, as the server runs any code for whoever connects."""
+    cpu = hardware.detect()
+    description = json.dumps(asdict(replace(cpu, triple=hardware.triple(cpu.isa))))
+    os.environ |= {"TVM_NUM_THREADS": str(cpu.threads), "TVM_THREAD_POOL_SPIN_COUNT": "1000"}
+    tvm.register_global_func(_DESCRIBE, lambda: description)
+    server = PopenRPCServerState("127.0.0.1", port, port + 1, silent=True)
+    print(f"Serving {cpu.name} on 127.0.0.1:{server.sock.getsockname()[1]}", flush=True)
+    server.thread.join()
+
+
+def describe(host: str, port: int, key: str) -> dict[str, Any]:
+    """The fields of the server's `Hardware`; none if it is TVM's own server."""
+    session = rpc.connect(host, port, key, session_timeout=_LEASE_S)
+    try:
+        return dict(json.loads(session.get_function(_DESCRIBE)()))
+    except AttributeError:
+        return {}
+
+
+class RemoteLink:
+    def __init__(self, host: str, port: int, key: str) -> None:
+        self._session = rpc.connect(host, port, key, session_timeout=_LEASE_S)
+        self._cpu, self._numbers = self._session.cpu(), itertools.count()
+
+    def hold(self, array: np.ndarray) -> Any:
+        return tvm.runtime.tensor(array, self._cpu)
+
+    def write(self, memory: Any, array: np.ndarray) -> None:
+        memory.copyfrom(array)
+
+    def read(self, memory: Any, array: np.ndarray) -> None:
+        array[...] = memory.numpy()
+
+    def load(self, code: bytes) -> Any:
+        name = f"kernel{next(self._numbers)}.so"
+        self._session.upload(bytearray(code), name)
+        module = self._session.load_module(name)
+        self._session.remove(name)
+        return module
+
+    def run(self, launches: Sequence[Launch]) -> None:
+        launches[0].code["main"](*launches[0].arguments)
+
+    def time(self, launches: Sequence[Launch], count: int) -> float:
+        repeats = min(count, 7)
+        timer = launches[0].code.time_evaluator("main", self._cpu, count // repeats, repeats)
+        return float(timer(*launches[0].arguments).median)

@@ -1,0 +1,38 @@
+"""Devices by name."""
+
+import re
+from contextlib import suppress
+
+from tunerlab.devices.absent import Absent
+from tunerlab.devices.cpu import CPU
+from tunerlab.devices.cuda import CUDA
+from tunerlab.devices.interface import Device
+from tunerlab.devices.opencl import OpenCL
+from tunerlab.devices.rpc import RPC
+from tunerlab.gpu import Gpu
+from tunerlab.hardware import Hardware
+
+GPUS = {"cuda": CUDA, "opencl": OpenCL}
+EXPECTED = "expected 'cpu', 'cuda', 'cuda:1', 'opencl', 'rpc://host:port'"
+
+
+def named(name: str) -> Device:
+    text = name.strip().lower()
+    if text == "cpu":
+        return CPU()
+    if found := re.fullmatch(r"(cuda|opencl)(?::(\d+))?", text):
+        return GPUS[found[1]](int(found[2] or 0))
+    if found := re.fullmatch(r"rpc://([\w.-]+):(\d+)", text):
+        return RPC(found[1], int(found[2]))
+    raise ValueError(f"device={name!r}: {EXPECTED}")
+
+
+def like(last: Hardware | Gpu | None) -> Device:
+    """Where a stored session goes on. A journal never makes us connect to anything."""
+    with suppress(ValueError, RuntimeError):
+        if isinstance(last, Gpu):
+            every = map(GPUS[last.api], range(64))
+            return next(own for own in every if own.hardware.name == last.name)
+        if last and last.model == CPU().hardware.model:
+            return CPU(last.threads, last.isa)
+    return Absent(last) if isinstance(last, Gpu) or (last and last.triple) else CPU()

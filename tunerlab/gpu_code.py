@@ -1,0 +1,100 @@
+"""A GPU's compiled kernels, called with torch tensors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from tunerlab.devices.cuda import CUDA, CudaLink
+from tunerlab.devices.opencl import OpenCL
+from tunerlab.program import Program
+from tunerlab.routine import Code
+from tunerlab.sizes import Range
+
+_VECTOR_BYTES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class GpuCode(Code):
+    """`source` is a `Program` as JSON, and `isa` the API. It is compiled for the GPU at `index`."""
+
+    index: int = 0
+
+    @cached_property
+    def runs_here(self) -> bool:
+        return False  # not without looking for a driver, which is left to the first call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.source, self.config, self.isa, self.threads, self.index)
+
+    def _loaded(self, device: Any, link: Any) -> Program:
+        return Program.from_json(self.source).map(lambda text: link.load(device.compile(text)))
+
+
+def _split(arguments: tuple[Any, ...], ranges: tuple[Range, ...]) -> tuple[Any, Any]:
+    cut = len(arguments) - len(ranges)
+    return arguments[:cut], arguments[cut:]
+
+
+class CudaCode(GpuCode):
+    """It takes CUDA tensors, and runs on PyTorch's current stream."""
+
+    @property
+    def torch_device(self) -> torch.device:
+        return torch.device("cuda", self.index)
+
+    def hold(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.torch_device)
+
+    def callable(self, ranges: tuple[Range, ...]) -> Callable[..., None]:
+        link, program = self._ready
+        shaped = lru_cache(1024)(lambda sizes: program.at(dict(zip(ranges, sizes, strict=True))))
+
+        def call(*arguments: Any) -> None:
+            tensors, sizes = _split(arguments, ranges)
+            own, first = shaped(sizes), tensors[0]
+            tensors = [x.clone() if x.data_ptr() % _VECTOR_BYTES else x for x in tensors]
+            scratch = [first.new_empty(n, dtype=getattr(torch, dtype)) for n, dtype in own.scratch]
+            with link.current():
+                stream = torch.cuda.current_stream(self.index).cuda_stream
+                link.start(own.bound([*tensors, *scratch, *sizes]), stream)
+
+        return call
+
+    @cached_property
+    def _ready(self) -> tuple[CudaLink, Program]:
+        device, link = CUDA(self.index), CudaLink(self.index)
+        with link.current():
+            return link, self._loaded(device, link)
+
+
+class OpenCLCode(GpuCode):
+    """PyTorch has no OpenCL tensors, so it takes those of the CPU, and copies them both ways."""
+
+    def hold(self, array: np.ndarray) -> Any:
+        return self._ready[0].hold(array)
+
+    def callable(self, ranges: tuple[Range, ...]) -> Callable[..., None]:
+        link, program = self._ready
+
+        def call(*arguments: Any) -> None:
+            given, sizes = _split(arguments, ranges)
+            *inputs, output = (x.numpy() for x in given if isinstance(x, torch.Tensor))
+            own = program.at(dict(zip(ranges, sizes, strict=True)))
+            held = [*map(link.hold, inputs), result := link.room(output.size, output.dtype)]
+            scratch = (link.room(*need) for need in own.scratch)
+            link.run(own.bound([*held, *given[len(held) :], *scratch, *sizes]))
+            link.read(result, output)
+
+        return call
+
+    @cached_property
+    def _ready(self) -> tuple[Any, Program]:
+        device = OpenCL(self.index)
+        return device.link(), self._loaded(device, device.link())
+
+
+CODES = {"cuda": CudaCode, "opencl": OpenCLCode}

@@ -1,0 +1,1 @@
+"""The GPU template: every operator as one blocked matrix product."""

@@ -38,7 +38,10 @@ def on_opencl(options):
 
 
 def resources(options):
-    kinds = {"float32": ({}, _CONFIGS), "tensor cores": ({"dtype": "float16", "unit": "tensor"}, 75)}
+    kinds = {
+        "float32": ({}, _CONFIGS),
+        "tensor cores": ({"dtype": "float16", "unit": "tensor"}, 75),
+    }
     for gpu in (PUBLISHED["a100"], PUBLISHED["h100"]):
         for kind, (given, count) in kinds.items():
             pairs = [p for f in OPERATORS for p in sampled(f, gpu, count, options.seed, **given)]
@@ -48,7 +51,9 @@ def resources(options):
             blockings = [space.blocking(config) for space, config in pairs]
             fits = registers <= [gpu.thread_registers(b.threads) for b in blockings]
             share = np.mean(fits & (shared <= gpu.block_shared_bytes) & (spilled == 0))
-            low, middle, high = np.percentile(registers / [b.registers for b in blockings], [5, 50, 95])
+            low, middle, high = np.percentile(
+                registers / [b.registers for b in blockings], [5, 50, 95]
+            )
             exact = np.mean(shared == [b.shared_bytes for b in blockings])
             print(
                 f"     registers over the estimate: {middle:.2f} ({low:.2f} to {high:.2f} for nine "

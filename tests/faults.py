@@ -43,6 +43,11 @@ class FaultyCPU(tl.CPU):
         return runner
 
 
+class FaultyRPC(tl.RPC):
+    def space(self, operator):
+        return FaultySpace(Matmul, operator, self.hardware)
+
+
 class InOrder:
     """Proposes one config for each fault."""
 

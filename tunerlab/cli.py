@@ -34,7 +34,7 @@ def lab(
     """
     folder.mkdir(parents=True, exist_ok=True)
     shipped = files("tunerlab_notebooks")
-    names = sorted(entry.name for entry in shipped.iterdir() if entry.name.endswith(".ipynb"))
+    names = sorted(own.name for own in shipped.iterdir() if own.name.endswith((".ipynb", ".md")))
     for name in names:
         if not (folder / name).exists():
             (folder / name).write_bytes((shipped / name).read_bytes())
@@ -59,6 +59,9 @@ def tune(
     ],
     seconds: Annotated[float | None, typer.Option(help="The budget; 30 if none is set.")] = None,
     trials: Annotated[int | None, typer.Option(help="The budget in trials.")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="cuda, cuda:1, opencl or rpc://host:port; or else this CPU.")
+    ] = None,
     threads: Annotated[int | None, typer.Option(help="Use fewer cores.")] = None,
     isa: Annotated[str | None, typer.Option(help="avx512, avx2, sse or neon.")] = None,
     strategy: Annotated[
@@ -78,17 +81,24 @@ def tune(
     ] = None,
     save: Annotated[Path | None, typer.Option(help="Write the result here, for tl.load.")] = None,
 ) -> None:
-    """Tune an operator or a model on this CPU, and print the result."""
+    """Tune an operator or a model, and print the result."""
     is_stored = os.path.exists(workload) and not spelling.catalogued(workload)
     is_model = workload.lower().endswith(".pt2")
     operator: Any = None if is_stored or is_model else spelling.operator(workload)[0]
     if save and save.is_dir():
         raise ValueError(f"--save {save} is a folder; name a file")
     from tunerlab.api import read_weights, watch
+    from tunerlab.devices import naming
 
     given: dict[str, Any] = read_weights(weights) if weights else {}
-    device = tl.CPU(threads, isa) if threads is not None or isa else None
-    options: dict[str, Any] = {"device": device, "strategy": strategy, "cost_model": cost_model}
+    target: Any = device
+    if device and device.lower().startswith("rpc://"):
+        target = tl.RPC(*naming.address(device), isa=isa, threads=threads)
+    elif threads is not None or isa:
+        if device not in (None, "cpu"):
+            raise ValueError(f"--threads and --isa are for CPUs, not for {device}")
+        target = tl.CPU(threads, isa)
+    options: dict[str, Any] = {"device": target, "strategy": strategy, "cost_model": cost_model}
     options["history"] = False if history == ["none"] else history or None
     if is_model:
         from tunerlab.graph.reading import from_file
@@ -172,8 +182,38 @@ def prior(
 
 
 @app.command()
+def bundle(
+    workloads: Annotated[list[str], typer.Argument(help="Catalogue names, or calls of tl.ops.")],
+    target: Annotated[
+        str, typer.Option("--for", help="t4, a100, rtx3080, l4, h100, opencl, neon, avx2, ...")
+    ],
+    threads: Annotated[int | None, typer.Option(help="The cores of a CPU.")] = None,
+    count: Annotated[int, typer.Option(help="Candidates for each workload.")] = 64,
+    history: Annotated[list[Path] | None, typer.Option(help="Earlier bundles' results.")] = None,
+    save: Annotated[Path, typer.Option("--save", "-o", help="The file.")] = Path("bundle.pyz"),
+) -> None:
+    """Pack candidates for a machine that you cannot connect to."""
+    operators = [spelling.operator(text)[0] for text in workloads]
+    tl.bundle(operators, save, target, threads=threads, count=count, history=history or None)
+    print(f"Wrote {save} ({save.stat().st_size / 1e6:.1f} MB). There, run: python {save.name}")
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 9090,
+) -> None:
+    """Let another machine tune on this CPU, through an SSH tunnel.
+
+    The server runs any code for whoever connects, so it listens on loopback only.
+    """
+    from tunerlab.compiler import remote
+
+    remote.serve(port)
+
+
+@app.command()
 def doctor() -> None:
-    """Show the versions and the hardware, and measure this CPU's peak and noise."""
+    """Show the versions and the devices, and measure this CPU's peak and noise."""
     from tunerlab.doctor import findings
 
     for label, value in findings():

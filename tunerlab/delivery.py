@@ -158,5 +158,7 @@ def for_elsewhere(
     made = routine(space, choice, codes(space, choice), weights)
     report = f"a TVM kernel for {space.hardware.name}, checked there on seeded weights"
     if race and race.baseline_s:
-        report += f" and {race.baseline_s / geometric_mean(race.chosen_s):.2f} times as fast as PyTorch"
+        report += (
+            f" and {race.baseline_s / geometric_mean(race.chosen_s):.2f} times as fast as PyTorch"
+        )
     return Compiled(workload, weights, made, report)

@@ -1,15 +1,39 @@
 """What `tunerlab doctor` reports."""
 
 import platform
+import shutil
 from collections.abc import Iterator
 from importlib.metadata import version
+from importlib.util import find_spec
 
 import numpy as np
 
-from tunerlab import hardware, timing
+from tunerlab import api, hardware, ops, timing
+from tunerlab.devices import naming
 from tunerlab.devices.turns import turn
 
 _PACKAGES = ("tunerlab", "apache-tvm", "apache-tvm-ffi", "torch", "numpy", "jupyterlab")
+
+
+def devices() -> Iterator[tuple[str, str]]:
+    for name, about, is_there in naming.gpus():
+        yield name, f"{about}: {_trouble(name) or 'usable'}" if is_there else f"unusable: {about}"
+    if shutil.which(compiler := "aarch64-linux-gnu-gcc") or platform.machine() == "aarch64":
+        yield "arm boards", "their kernels can be linked here"
+    else:
+        yield "arm boards", f"unusable: their kernels are linked by {compiler}; install it"
+    yield "ray", version("ray") if find_spec("ray") else "unusable: install the extra `ray`"
+
+
+def _trouble(name: str) -> str | None:
+    """What a first trial on a GPU runs into, in a worker that it may crash."""
+    session = api.start(ops.dense(64, 64, 64), device=name, trials=1)
+    try:
+        session.wait()
+    except ConnectionError as error:
+        return f"unusable: {error}"
+    trial = session.journal.contents.trials[0]
+    return trial.error and f"unusable: a test kernel ended in {trial.status}: {trial.error}"
 
 
 def findings() -> Iterator[tuple[str, str]]:
@@ -19,6 +43,8 @@ def findings() -> Iterator[tuple[str, str]]:
     yield "cpu", cpu.name
     yield "instructions", ", ".join(hardware.supported_isas())
     yield "caches", f"L1 {cpu.l1_bytes >> 10} KiB, L2 {cpu.l2_bytes >> 10} KiB"
+
+    yield from devices()
 
     from tunerlab.compiler.programs import peak
 

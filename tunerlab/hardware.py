@@ -33,8 +33,8 @@ INSTRUCTION_SETS = {  # the widest first
 class Hardware:
     """A CPU as one session uses it. The first two caches are a core's own.
 
-    The third is shared, often with other tenants, so its size is a guess and never detected. `triple`
-    is LLVM's name for another machine's platform.
+    The third is shared, often with other tenants, so its size is a guess and never detected.
+    `triple` is LLVM's name for another machine's platform.
     """
 
     model: str

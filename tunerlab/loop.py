@@ -207,7 +207,7 @@ class Loop:
         """What to run by the first timings alone, if the device cannot hold a race."""
         own = sorted((t for t in self.trials if t.latency_s), key=lambda t: t.latency_s or 0)
         own = own[: 4 * FINALISTS]
-        table = [t.samples_s or [t.latency_s] for t in own]
+        table = [t.samples_s or t.latency_s for t in own]
         return dispatch.ranked([t.config for t in own], table, bool(self.task))
 
     @property

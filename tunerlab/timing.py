@@ -28,7 +28,7 @@ def once(function: Callable[[], object]) -> float:
 
 
 @contextmanager
-def _apart() -> Iterator[None]:
+def apart() -> Iterator[None]:
     """Keep this thread on its core, and the libraries' threads off it.
 
     In a virtual machine Linux often wakes a pool's thread on its caller's core and leaves it there.
@@ -58,7 +58,7 @@ def latency(function: Callable[[], object], seconds: float, first_s: float | Non
     times = [once(function) if first_s is None else first_s]
     if times[0] > max(_LONG_S, seconds):
         return times[0]
-    with _apart():
+    with apart():
         end = time.perf_counter() + seconds
         while len(times) < 2 or (time.perf_counter() < end and len(times) < 500):
             times.append(once(function))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -24,6 +25,21 @@ class Measurement:
     origin: Literal["measured", "replayed"] = "measured"
     cost_s: float | None = None
     samples_s: list[float] | None = None
+
+    @classmethod
+    def of(cls, latencies_s: list[float], wrong: str | None, bests_s: Any) -> Measurement:
+        """From a bench's answer for each sampled shape. It lowers `bests_s` where it is faster."""
+        if wrong:
+            return cls("wrong_result", error=wrong)
+        bests_s[:] = list(map(min, bests_s, latencies_s))
+        return cls("ok", geometric(latencies_s), samples_s=latencies_s if latencies_s[1:] else None)
+
+
+def geometric(latencies_s: list[float]) -> float:
+    """Their geometric mean, which may be infinite."""
+    if len(latencies_s) == 1:
+        return latencies_s[0]
+    return math.exp(sum(map(math.log, latencies_s)) / len(latencies_s))
 
 
 @dataclass(frozen=True, slots=True)

@@ -103,7 +103,9 @@ class Writer:
         is_users = buffer.scope in ("input", "output")  # and so may start anywhere
         alignment = np.dtype(self.dtype).itemsize if is_users else 64
         dtype = buffer.dtype or self.dtype
-        return tirx.decl_buffer((length,), dtype, buffer.name, data_alignment=alignment, layout=None)
+        return tirx.decl_buffer(
+            (length,), dtype, buffer.name, data_alignment=alignment, layout=None
+        )
 
     def _is_small(self, buffer: p.Buffer) -> bool:
         return bool(bounds(prod(buffer.shape))[1] * np.dtype(self.dtype).itemsize <= _STACK_BYTES)

@@ -32,6 +32,11 @@ def planned(plan: Plan, dtype: str, hardware: Hardware) -> Any:
     return codegen.build_planned(_scheduled(plan, dtype).mod, hardware)
 
 
+def checked_kernel(module: Any, hardware: Hardware) -> Kernel:
+    """Anyone's schedule, by TVM's usual passes, which check the arguments at each call."""
+    return Kernel(tirx.build(module, codegen.target(hardware)), hardware.threads)
+
+
 def peak(hardware: Hardware, dtype: str) -> tuple[Callable[[], None], float]:
     """A call that runs at the CPU's peak, and its floating-point operations."""
     plan, flops = peak_plan(hardware, dtype)

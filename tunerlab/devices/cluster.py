@@ -1,5 +1,6 @@
 """A Ray cluster's devices."""
 
+import copy
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -72,8 +73,6 @@ class Cluster:
         **options: Any,
     ) -> History:
         """`tl.tune` on every kind of device side by side. Each session is stored under `path`."""
-        import copy
-
         from tunerlab import api
 
         sessions = []

@@ -134,7 +134,7 @@ class _Owned:
 
     def __init__(self, value: Any, release: Callable[[], Any]) -> None:
         self.value = value
-        weakref.finalize(self, release).atexit = False  # type: ignore[misc]
+        weakref.finalize(self, release).atexit = False
 
 
 class CudaLink:

@@ -18,7 +18,7 @@ from tunerlab.devices.crew import Crew
 from tunerlab.devices.interface import Cancelled, Race
 from tunerlab.devices.process import CancelledError, Worker, WorkerError, WorkerTimeoutError
 from tunerlab.spaces.space import Config, Space
-from tunerlab.trial import Measurement, Status
+from tunerlab.trial import Measurement, Status, geometric
 from tunerlab.workloads import cases
 from tunerlab.workloads.base import Builtin
 from tunerlab.workloads.operators import Function
@@ -138,11 +138,11 @@ class LocalRunner:
         table = [[math.inf if key in failed else own[key] for own in heats] for key in keys]
         baselines_s = [own[None] for own in heats if None in own]
         peak = 0 if _PEAK in failed else self._peak_flops / heats[0][_PEAK] / 1e9
-        baseline_s = _mean(baselines_s) if baselines_s else self._unscheduled_s
+        baseline_s = geometric(baselines_s) if baselines_s else self._unscheduled_s
         if getattr(self._space.operator, "chained", False):
             del self._references  # a model's task races once, and there are many
         by_sample = (table, baselines_s) if len(heats) > 1 else ()
-        return Race(list(map(_mean, table)), baseline_s, peak or None, *by_sample)
+        return Race(list(map(geometric, table)), baseline_s, peak or None, *by_sample)
 
     def close(self) -> None:
         self.crew.close()
@@ -261,15 +261,9 @@ class LocalRunner:
                 latencies_s, wrong = quiet.undisturbed(timed)
         except WorkerError as error:
             return _failure("run_error", error)
-        if wrong:
-            return Measurement("wrong_result", error=wrong)
-        self._bests_s = np.minimum(self._bests_s, latencies_s)
-        samples_s = self._samples_s[key] = latencies_s if len(latencies_s) > 1 else None
-        return Measurement("ok", _mean(latencies_s), samples_s=samples_s)
-
-
-def _mean(latencies_s: list[float]) -> float:
-    return latencies_s[0] if len(latencies_s) == 1 else float(np.exp(np.log(latencies_s).mean()))
+        result = Measurement.of(latencies_s, wrong, self._bests_s)
+        self._samples_s[key] = result.samples_s
+        return result
 
 
 def _failure(status: Status, error: WorkerError) -> Measurement:

@@ -1,6 +1,8 @@
 """Devices by name."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 
 from tunerlab.devices.absent import Absent
@@ -22,9 +24,24 @@ def named(name: str) -> Device:
         return CPU()
     if found := re.fullmatch(r"(cuda|opencl)(?::(\d+))?", text):
         return GPUS[found[1]](int(found[2] or 0))
-    if found := re.fullmatch(r"rpc://([\w.-]+):(\d+)", text):
-        return RPC(found[1], int(found[2]))
+    return RPC(*address(name))
+
+
+def address(name: str) -> tuple[str, int]:
+    if found := re.fullmatch(r"rpc://([\w.-]+):(\d+)", name.strip().lower()):
+        return found[1], int(found[2])
     raise ValueError(f"device={name!r}: {EXPECTED}")
+
+
+def gpus() -> Iterator[tuple[str, str, bool]]:
+    """Each GPU's name for `device=` and its model, or for an API with none the reason."""
+    for api, kind in GPUS.items():
+        for index in itertools.count():
+            try:
+                yield f"{api}:{index}", kind(index).hardware.model, True
+            except (RuntimeError, ValueError) as error:
+                yield from [(api, str(error), False)] * (index == 0)
+                break
 
 
 def like(last: Hardware | Gpu | None) -> Device:

@@ -15,7 +15,8 @@ from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Measurement
 from tunerlab.workloads.base import Operator
 
-Member, Result = TypeVar("Member"), TypeVar("Result")
+Member = TypeVar("Member")
+Result = TypeVar("Result")
 
 
 def spread(

@@ -86,6 +86,7 @@ def _instructions(
         size = statement.tile.shape[0]
         return bodies * 0.4 * size * np.log2(size), 0
 
+    assert not isinstance(statement, p.Call)
     vector = next((loop for loop in loops if loop.kind == "vector"), None)
     moves = []
     for access in (statement.target, *p.reads(statement.value)):
@@ -155,7 +156,7 @@ class _Memory:
 
     def _statement(self, statement: p.Statement, around: tuple[p.Loop, ...]) -> list[Footprint]:
         footprints: list[Footprint] = [{} for _ in range(len(around) + 1)]
-        if isinstance(statement, p.Flip):
+        if isinstance(statement, p.Flip | p.Call):
             return footprints
         loops = next(p.statements(statement, around))[0]
         for access in (statement.target, *p.reads(statement.value)):

@@ -115,7 +115,9 @@ def _analytic(space: Space, rows: np.ndarray) -> np.ndarray:
     if isinstance(space, GpuSpace):
         cores = space.hardware.cores
         for at, blocking in space.blockings(rows):
-            table[at] = np.transpose(np.broadcast_arrays(*gpu_cost.cycles(blocking, space.hardware)))
+            table[at] = np.transpose(
+                np.broadcast_arrays(*gpu_cost.cycles(blocking, space.hardware))
+            )
     else:
         cores, item = space.cpu.threads, np.dtype(dtype).itemsize
         for at, joint in space.plans(rows):

@@ -70,7 +70,9 @@ def cycles(b: Blocking, gpu: Gpu) -> list[Size]:
     storing = b.threads * b.sums * 4 / _L2_RATE
     waiting = waves * (b.steps * (step + _BARRIER) + _GLOBAL_WAIT * b.buffers + storing)
     product = b.product
-    held = product.batch * (product.depth * (product.left.extent + product.right.extent) + b.outputs)
+    held = product.batch * (
+        product.depth * (product.left.extent + product.right.extent) + b.outputs
+    )
     loading = held * b.item / (gpu.cores * _MEMORY_RATE) * (held * b.item > gpu.l2_bytes)
     total = _softly(each * (b.steps * busy + storing), waiting, loading) + _LAUNCH
     adding = _LAUNCH + 4 * (b.split + 1) * product.batch * b.outputs / (gpu.cores * _L2_RATE)

@@ -11,8 +11,8 @@ from tunerlab import dispatch
 from tunerlab.candidates import Candidates
 from tunerlab.search.state import Search, Strategy
 from tunerlab.spaces import ukernels
+from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Space
-from tunerlab.spaces.template import TemplateSpace
 
 _AGAIN = 0.06  # the handicap, in log2 of cycles, for each listed uKernel with the same tile
 
@@ -23,14 +23,16 @@ def cycles(batch: Candidates) -> np.ndarray:
     return np.exp2(np.stack(columns, axis=1, dtype=float))
 
 
-def survivors(space: TemplateSpace, choices: list[np.ndarray]) -> Candidates:
+def survivors(space: PlannedSpace, choices: list[np.ndarray]) -> Candidates:
     """The uKernels that pass every filter on some sampled shape, unrolled a little or not."""
     rows = ukernels.listed(space, choices)
     if len(rows):
         passed = np.max([ukernels.funnel(part, rows) for part in space.parts], axis=0)
         rows = rows[passed == len(ukernels.STAGES) - 1]
     unroll = list(space.knobs).index("unroll")
-    steps = choices[unroll][np.asarray(space.knobs["unroll"])[choices[unroll]] <= 3]
+    steps = choices[unroll][
+        np.asarray(space.knobs["unroll"])[choices[unroll]] <= space.brief_unroll
+    ]
     rows = np.repeat(rows, max(len(steps), 1), axis=0)
     rows[:, unroll] = np.resize(steps, len(rows)) if len(steps) else rows[:, unroll]
     rows, exists = space.resolve(rows)
@@ -44,12 +46,12 @@ def short_list(pool: Candidates, count: int) -> Candidates:
         return pool
     cost = cycles(pool)
     chosen, table = dispatch.few(cost), np.log2(cost)
+    parts: Any = pool.space.parts
     tiles = [
         np.unique(np.stack([pool[name] for name in names]), axis=1, return_inverse=True)[1].ravel()
-        for names in (("tile_m", "tile_n"), ("split_m", "split_n", "split_k"))
+        for names in (("tile_m", "tile_n"), parts[0].block_knobs)
     ]
     table += 0.25 * table.mean(axis=1, keepdims=True)  # between equals, the better all-rounder
-    parts: Any = pool.space.parts
     table -= 2 * np.log2([ukernels.metrics(part, pool.rows).padding for part in parts]).T
     while len(chosen) < min(count, len(pool)):
         seen = [Counter(own[chosen].tolist()) for own in tiles]
@@ -65,7 +67,7 @@ def forecast(
     space: Space, choices: list[np.ndarray], one_layout: bool = False
 ) -> list[dispatch.Choice]:
     """What to run if nothing has been measured, the most promising first."""
-    assert isinstance(space, TemplateSpace)
+    assert isinstance(space, PlannedSpace)
     listed = short_list(survivors(space, choices), 8)
     return dispatch.ranked(list(listed), cycles(listed), one_layout) if len(listed) else []
 
@@ -85,9 +87,9 @@ class FTuner:
 
     def ask(self, search: Search, count: int) -> Iterable[Mapping[str, Any]]:
         space = search.space
-        if not isinstance(space, TemplateSpace):
+        if not isinstance(space, PlannedSpace):
             raise ValueError(
-                f"FTuner needs the templates of dense, batch_matmul or conv2d on a CPU, which "
+                f"FTuner needs the templates of dense, batch_matmul or conv2d, which "
                 f"{space.operator.name} does not have here; choose another strategy"
             )
         if not self.measure:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tunerlab.sizes import ceil_div
+from tunerlab.spaces.gpu.blocking import Blocking
+from tunerlab.spaces.gpu.space import GpuSpace
+from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Config
 from tunerlab.spaces.template import TemplateSpace
 
@@ -18,17 +21,36 @@ class Cover:
     columns: np.ndarray
     tile: tuple[int, int]
     overlap: int  # the columns by which the last vector is moved back, or cut short
+    block_rows: np.ndarray  # the edges of the cache blocks, or of a GPU's blocks of threads
+    block_columns: np.ndarray
 
     @classmethod
-    def of(cls, part: TemplateSpace, config: Config) -> "Cover":
+    def of(cls, part: PlannedSpace, config: Config) -> "Cover":
         """`part` is a space of one shape."""
+        if isinstance(part, GpuSpace):
+            return cls._on_gpu(part.blocking(config))
+        assert isinstance(part, TemplateSpace)
         t = part.tiling(config)
         lanes = 1 if config.get("vector_axis") == "k" else t.lanes
         width = getattr(part.operator, "n", t.extents.vectors * lanes)
         firsts = t.vector_of(np.arange(t.column_tiles), 0) * lanes
         columns = np.r_[firsts[firsts < width], width]
         rows, tile = t.row_of(np.arange(t.row_tiles + 1)), (t.i.extent, t.v.extent * lanes)
-        return cls(rows, columns, tile, -width % lanes)
+        blocks = (
+            edges[np.arange(block.extent + 1) * (len(edges) - 1) // block.extent]
+            for edges, block in ((rows, t.block_m), (columns, t.block_n))
+        )
+        return cls(rows, columns, tile, -width % lanes, *blocks)
+
+    @classmethod
+    def _on_gpu(cls, b: Blocking) -> "Cover":
+        """The tiles at the edges are cut short by their guards."""
+        rows, columns, *blocks = (
+            np.r_[np.arange(0, panel.side.extent, getattr(panel, size)), panel.side.extent]
+            for size in ("tile", "rows")
+            for panel in b.panels
+        )
+        return cls(rows, columns, (b.left.tile, b.right.tile), 0, *blocks)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -20,6 +20,7 @@ class PlannedSpace(Space, ABC):
     operator: Builtin
     offers = Space.offers | {"plan", "cost"}
     block_knobs: tuple[str, ...]  # those that size the tile in a cache, or in shared memory
+    brief_unroll: int  # the most that a uKernel is unrolled
 
     @abstractmethod
     def plan(self, config: Config) -> Plan:

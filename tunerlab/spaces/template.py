@@ -62,6 +62,7 @@ class TemplateSpace(PlannedSpace):
 
     hardware: Hardware
     block_knobs = ("split_m", "split_n", "split_k")
+    brief_unroll = 3
 
     def __init__(
         self, template: Callable[[Any], Template], operator: Builtin, hardware: Hardware

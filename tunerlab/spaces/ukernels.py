@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from tunerlab.sizes import Symbolic
+from tunerlab.spaces.gpu import ukernels as gpu_ukernels
+from tunerlab.spaces.gpu.space import GpuSpace
+from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import hashes
 from tunerlab.spaces.template import TemplateSpace
 
@@ -31,8 +34,11 @@ class Metrics:
     register_ratio: np.ndarray
 
 
-def listed(space: TemplateSpace, choices: list[np.ndarray]) -> np.ndarray:
+def listed(space: PlannedSpace, choices: list[np.ndarray]) -> np.ndarray:
     """The rows within `choices` that use whole vectors and fill, but never spill, the registers."""
+    if isinstance(space, GpuSpace):
+        return gpu_ukernels.listed(space, choices)
+    assert isinstance(space, TemplateSpace)
     cpu, allowed = space.hardware, dict(zip(space.knobs, choices, strict=True))
 
     def keep(name: str, wanted: Any) -> None:
@@ -82,8 +88,11 @@ def _unless_none(mask: np.ndarray, otherwise: np.ndarray | bool) -> np.ndarray:
     return mask if mask.any() else mask | otherwise
 
 
-def metrics(part: TemplateSpace, rows: np.ndarray) -> Metrics:
+def metrics(part: PlannedSpace, rows: np.ndarray) -> Metrics:
     """`part` is a space of one shape."""
+    if isinstance(part, GpuSpace):
+        return Metrics(*gpu_ukernels.metrics(part, rows))
+    assert isinstance(part, TemplateSpace)
     table, item = np.empty((5, len(rows))), np.dtype(part.operator.dtype).itemsize
     by_rows = part.column(rows, "order") == "mn"
     for at, t in part.tilings(rows):
@@ -103,7 +112,7 @@ def metrics(part: TemplateSpace, rows: np.ndarray) -> Metrics:
     return Metrics(*table)
 
 
-def funnel(part: TemplateSpace, rows: np.ndarray) -> np.ndarray:
+def funnel(part: PlannedSpace, rows: np.ndarray) -> np.ndarray:
     """For each row, the last of the `STAGES` that it passes on one shape.
 
     Each kind of program is filtered apart, as the measures cannot tell what packing or Winograd
@@ -112,12 +121,12 @@ def funnel(part: TemplateSpace, rows: np.ndarray) -> np.ndarray:
     found, reached = metrics(part, rows), np.zeros(len(rows), int)
 
     def columns(*names: str) -> np.ndarray:
-        return hashes(rows[:, [list(part.knobs).index(name) for name in names]])
+        return hashes(rows[:, [list(part.knobs).index(n) for n in names if n in part.knobs]])
 
     room = 0.25 if part.operator.streamed else 0.5  # the next panel must fit beside it
     kinds = columns(*part.major, "lanes", "threads")
     cache_tiles, register_tiles = (
-        columns("split_m", "split_n", "split_k"),
+        columns(*part.block_knobs),
         columns("tile_m", "tile_n"),
     )
     for kind in np.unique(kinds):

@@ -4,9 +4,9 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
-from itertools import product
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from itertools import product, starmap
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 from tunerlab import api, trial
 from tunerlab.budget import Budget
 from tunerlab.candidates import Candidates, require
+from tunerlab.devices.cluster import Cluster
 from tunerlab.devices.interface import Device
 from tunerlab.devices.replay import Replay, TaskReplay
 from tunerlab.files import replacing
@@ -53,6 +54,7 @@ def compare(
     Recorded tasks are replayed, and operators are tuned live. The runs of one seed start with the
     same `first_batch` of random configs. A replay may stop `until` a quality is reached. With a
     `path`, finished runs are kept there, and the same call runs only those that are missing.
+    With a `tl.Cluster` as the `device`, the runs are spread over its nodes.
     """
     labelled, targets = _labelled(methods), _targets(tasks, device)
     numbers = list(dict.fromkeys(seeds if isinstance(seeds, Iterable) else range(seeds)))
@@ -67,16 +69,26 @@ def compare(
         target.admit(method)
     folder = Path(path).expanduser() if path is not None else None
     prints = {label: method.fingerprint() for label, method in labelled.items() if folder}
-    tables = []
     # The methods take turns, so that a machine's drift falls on all of them.
     runs = list(product(targets, numbers, labelled))
-    for target, seed, label in tqdm(runs, desc="compare", unit="run", disable=not progress or None):
-        file = None
-        if folder:
-            about = repr((prints[label], target.fingerprint(), int(seed), rules))
-            file = folder / f"run-{hashlib.sha256(about.encode()).hexdigest()[:20]}.json"
-        found = _stored(file) or _kept(_run(labelled[label], target, seed, rules), file)
-        tables.append(_table(found, label, target, seed))
+
+    def file(target: _Target, seed: int, label: str) -> Path | None:
+        about = folder and repr((prints[label], target.fingerprint(), int(seed), rules))
+        return (
+            folder and folder / f"run-{hashlib.sha256(str(about).encode()).hexdigest()[:20]}.json"
+        )
+
+    files = list(starmap(file, runs))
+    found = list(map(_stored, files))
+    jobs = {
+        i: (labelled[label], target, seed, rules)
+        for i, (target, seed, label) in enumerate(runs)
+        if not found[i]
+    }
+    ended = _on(device, jobs) if isinstance(device, Cluster) else _in_turn(jobs)
+    for i, own in tqdm(ended, "compare", len(jobs), unit="run", disable=not progress or None):
+        found[i] = _kept(own, files[i])
+    tables = [_table(own, *run) for own, run in zip(found, runs, strict=True)]
     table = pd.concat(tables, ignore_index=True)
     best_s = table.groupby(["task", "device"])["best_s"].transform("min")
     quality = table.pop("goal_s").fillna(best_s) / table["best_s"]
@@ -163,12 +175,33 @@ def _targets(tasks: Any, device: Any) -> list[_Target]:
     for given in tasks:
         task = given if isinstance(given, Task) else None
         operator = layers.read(given, None).operator if task is None else task.operator
-        own = Replay(task) if device is None and task is not None else device
-        target = _Target(operator, api.resolved(own, operator, task))
-        targets[operator, target.device.hardware.name] = target
+        devices: Any = device.devices if isinstance(device, Cluster) else [device]
+        if task is not None and (device is None or isinstance(device, Cluster)):
+            devices = [Replay(task)]
+        for own in (api.resolved(own, operator, task) for own in devices):
+            targets[operator, own.hardware.name] = _Target(operator, own)
     if len({(operator.name, name) for operator, name in targets}) < len(targets):
         raise ValueError("two tasks have the same name and device; compare them one at a time")
     return list(targets.values())
+
+
+def _in_turn(jobs: dict[int, Any]) -> Iterator[tuple[int, list[Trial]]]:
+    return ((i, _run(*job)) for i, job in jobs.items())
+
+
+def _on(cluster: Cluster, jobs: dict[int, Any]) -> Iterator[tuple[int, list[Trial]]]:
+    """A replay takes any core, and a live run a node of its kind."""
+    for device in (None, *cluster.devices):
+        own = [
+            i for i, job in jobs.items() if (None if job[1].recorded else job[1].device) is device
+        ]
+        yield from (
+            (own[at], done) for at, done in cluster.map(_there, [jobs[i] for i in own], device)
+        )
+
+
+def _there(device: Device | None, method: Method, target: _Target, *rest: Any) -> list[Trial]:
+    return _run(method, replace(target, device=device or target.device), *rest)
 
 
 def _run(method: Method, target: _Target, seed: int, rules: _Rules) -> list[Trial]:
@@ -205,7 +238,7 @@ def _kept(trials: list[Trial], file: Path | None) -> list[Trial]:
     return trials
 
 
-def _table(trials: list[Trial], label: str, target: _Target, seed: int) -> pd.DataFrame:
+def _table(trials: list[Trial], target: _Target, seed: int, label: str) -> pd.DataFrame:
     table = trial.table(trials)
     recorded_s = table["cost_s"].fillna(0).cumsum() if target.recorded else 0
     table = table.assign(

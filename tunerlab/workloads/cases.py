@@ -69,7 +69,9 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray], scale: fl
     with torch.autocast("cpu", enabled=False):
         linear = operator.linear(*map(tensor, inputs), **{n: tensor(w) for n, w in weights.items()})
     # Float16 is summed in float32, and rounded once.
-    share = 2e-3 if operator.dtype == "float16" else arrays.tolerance(operator.dtype, operator.depth)
+    share = (
+        2e-3 if operator.dtype == "float16" else arrays.tolerance(operator.dtype, operator.depth)
+    )
     # Rounding is relative to the sums, which an activation may squash.
     allowed = share * arrays.largest(linear.numpy())
     return Case(inputs, weights, [operator.activate(linear).contiguous().numpy()], [allowed])
@@ -87,7 +89,9 @@ def references(operator: Builtin, device: str) -> list[Callable[[], Any]]:
     rng, tensor = np.random.default_rng(0), partial(torch.tensor, device=device)
     weights = {name: tensor(own) for name, own in random_weights(operator).items()}
     return [
-        partial(operator.reference, *(tensor(noise(rng, s, operator.dtype)) for s in own), **weights)
+        partial(
+            operator.reference, *(tensor(noise(rng, s, operator.dtype)) for s in own), **weights
+        )
         for own in (operator.at(sizes).input_shapes for sizes in operator.samples)
     ]
 

@@ -74,7 +74,9 @@ def again(workload: Any, stored: Workload, examples: Sequence[torch.Tensor]) -> 
     if isinstance(stored.operator, Opaque):
         return Workload(replace(stored.operator, name=type(workload).__name__), module=workload)
     dtype = getattr(torch, getattr(stored.operator, "dtype", "float32"))
-    x = torch.zeros((), dtype=dtype, device=next((own.device for own in workload.parameters()), None))
+    x = torch.zeros(
+        (), dtype=dtype, device=next((own.device for own in workload.parameters()), None)
+    )
     try:
         return _layer(workload, (x,), lambda _: stored.input_shapes[0])
     except LeftToPyTorchError as reason:

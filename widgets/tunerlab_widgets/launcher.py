@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import tunerlab as tl
 from tunerlab import hardware
+from tunerlab.devices import naming
 from tunerlab.search.registry import COST_MODELS, STRATEGIES
 from tunerlab.workloads import spelling
 from tunerlab_widgets.page import Page
@@ -27,15 +29,23 @@ def spelled(function: str, /, *args: Any, **keywords: Any) -> str:
     return f"{function}({', '.join([*map(repr, args), *named])})"
 
 
+@cache
+def _gpus() -> dict[str, str]:
+    return {f"{name}: {model}": name for name, model, is_there in naming.gpus() if is_there}
+
+
 def form(board: Board, page: Page) -> None:
     what = page.block("launch what", "Workload", wide=True)
     names = {f"{name}: {operator.name}": name for name, operator in tl.catalogue.NAMED.items()}
     name = names[what.select("From the catalogue", list(names), list(names)[1])]
     own = what.text("Or your own", "dense(128, 768, 768)")
 
-    where, cores = page.block("launch where", "This CPU", wide=True), hardware.usable_cores()
-    isa = where.select("Instructions", hardware.supported_isas())
-    threads = where.number("Threads", cores, 1, cores)
+    where, cores = page.block("launch where", "Device", wide=True), hardware.usable_cores()
+    gpus = _gpus()
+    gpu = gpus.get(where.select("Tune on", ["this CPU", *gpus])) if gpus else None
+    if not gpu:
+        isa = where.select("Instructions", hardware.supported_isas())
+        threads = where.number("Threads", cores, 1, cores)
 
     how = page.block("launch how", "Search", wide=True)
     options: dict[str, Any] = {"seconds": how.number("Seconds", 30, 1, 1e6)}
@@ -48,8 +58,8 @@ def form(board: Board, page: Page) -> None:
 
     def start() -> None:
         operator, code = spelling.operator(own or name)
-        session = tl.start(operator, device=tl.CPU(threads, isa), **options)
-        device = _Code(spelled("tl.CPU", threads=threads, isa=isa))
+        session = tl.start(operator, device=gpu or tl.CPU(threads, isa), **options)
+        device = gpu or _Code(spelled("tl.CPU", threads=threads, isa=isa))
         call = spelled("tl.start", _Code(code), device=device, **options)
         board.script += ["import tunerlab as tl", f"session = {call}"]
         board.look_at(session)

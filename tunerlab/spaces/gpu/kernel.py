@@ -114,8 +114,9 @@ class _Kernel:
             Loop(name, extent, "parallel", threads=extent)
             for name, extent in (("batch", b.product.batch), ("split_k", b.split))
         )
-        self._threads = Loop("thread_m", b.left.threads, "thread"), Loop(
-            "thread_n", b.right.threads, "thread"
+        self._threads = (
+            Loop("thread_m", b.left.threads, "thread"),
+            Loop("thread_n", b.right.threads, "thread"),
         )
         self._thread = self._threads[0] * b.right.threads + self._threads[1]
         self._operands = [
@@ -135,6 +136,7 @@ class _Kernel:
         b, each = self._b, Loop("sum", self._b.sums, "unroll")
         multiply, finish = self._tensor_cores() if b.on_tensor_cores else self._plain_cores()
         step, first = Loop("step", b.steps, reduce=True), self._part * b.steps
+        body: tuple[Node, ...]
         if np.all(b.buffers == 1):
             body = (*self._fetch(first + step), _BARRIER, *self._stash(0), _BARRIER, multiply(0))
             start: tuple[Node, ...] = ()
@@ -163,7 +165,9 @@ class _Kernel:
         """A thread's rows come in runs, between which lie the other threads'. So a warp reads
         neighbouring vectors, from different banks."""
         b, (depth, k) = self._b, self._depth(1)
-        own = [Buffer(f"own_{n}", (p.tile,), "register") for n, p in zip("mn", b.panels, strict=True)]
+        own = [
+            Buffer(f"own_{n}", (p.tile,), "register") for n, p in zip("mn", b.panels, strict=True)
+        ]
         i, j = Loop("tile_m", b.left.tile, "unroll"), Loop("tile_n", b.right.tile, "unroll")
 
         def spread(axis: int, index: Index) -> Index:
@@ -172,7 +176,10 @@ class _Kernel:
 
         def take(axis: int, buffer: Index) -> Nest:
             run = b.run(b.panels[axis])
-            each, lane = Loop("run", b.panels[axis].tile // run, "unroll"), Loop("lane", run, "vector")
+            each, lane = (
+                Loop("run", b.panels[axis].tile // run, "unroll"),
+                Loop("lane", run, "vector"),
+            )
             source = self._operands[axis].shared[buffer, k, spread(axis, each * run) + lane]
             return nest("take", (each, lane), Store(own[axis][each * run + lane], source))
 
@@ -258,4 +265,6 @@ class _Kernel:
 
 def plan(operator: Builtin, blocking: Blocking) -> Plan:
     product = blocking.product
-    return Plan(product.inputs, product.output, _Kernel(operator, blocking).stages(), operator.ranges)
+    return Plan(
+        product.inputs, product.output, _Kernel(operator, blocking).stages(), operator.ranges
+    )

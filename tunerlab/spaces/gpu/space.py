@@ -1,6 +1,7 @@
 """The knobs of the GPU template. A config that could not launch, or would spill, does not exist."""
 
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -37,12 +38,12 @@ class GpuSpace(PlannedSpace):
     hardware: Gpu
     major = ("unit", "buffers")
     block_knobs = ("threads_m", "threads_n", "tile_k", "split_k")
+    brief_unroll = 8
 
     def __init__(self, operator: Any, gpu: Gpu) -> None:
-        self._adopt(operator)
-        self._general, self._largest = self.product, products.of(operator.largest)
+        self._whole = operator
         is_half = operator.dtype == "float16"
-        knobs = {
+        knobs: dict[str, list[Any]] = {
             "unit": ["plain", "tensor"][: 1 + is_half],
             "buffers": [1, 2],
             "threads_m": _powers(1, 64),
@@ -50,25 +51,15 @@ class GpuSpace(PlannedSpace):
             "tile_m": _powers(1, 16),
             "tile_n": _powers(1, 16),
             "tile_k": _powers(4, 64),
-            "split_k": [n for n in _SPLITS if n == 1 or 16 * n <= self._largest.depth],
+            "split_k": [n for n in _SPLITS if n == 1 or 16 * n <= operator.largest.depth],
             "vector": _powers(1, VECTOR_BYTES // np.dtype(operator.dtype).itemsize),
             "unroll": _powers(1, 16),
         }
         super().__init__(operator, gpu, knobs)
-        # Both the sums of a split and the padded weights must be counted in 32 bits.
-        outputs = max(self._most(operator.output_shape), 1)
-        self._most_split = max(MAX_ELEMENTS // outputs, 1)
-
-    def _most(self, shape: Any) -> int:
-        """A range with no end is taken at four times its largest sample."""
-        most = int(np.prod([float(getattr(size, "high", size)) for size in shape]))
-        return min(most, 4 * int(np.prod(self.operator.largest.output_shape)))
+        self._most_split = max(MAX_ELEMENTS // prod(operator.largest.output_shape) // 4, 1)
 
     def _adopt(self, operator: Any) -> None:
-        self.operator, self.product = operator, products.of(operator)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GpuSpace, (self.operator, self.hardware)
+        self.operator = operator
 
     def _groups(self, rows: np.ndarray, *forms: np.ndarray) -> Iterator[tuple[np.ndarray, Any]]:
         """The columns of the rows that agree on the unit, and on each of `forms`."""
@@ -87,7 +78,8 @@ class GpuSpace(PlannedSpace):
 
     def _settle(self, knobs: dict[str, Any]) -> np.ndarray:
         """Move each knob to the nearest value that has an effect; say which configs exist."""
-        gpu, top, is_tensor = self.hardware, self._largest, knobs["unit"][0] == "tensor"
+        gpu, top = self.hardware, products.of(self._whole.largest)
+        is_tensor = knobs["unit"][0] == "tensor"
 
         def clip(name: str, high: Any, low_on_tensor_cores: int = 1) -> np.ndarray:
             own = np.maximum(np.minimum(knobs[name], high), low_on_tensor_cores * is_tensor)
@@ -103,8 +95,10 @@ class GpuSpace(PlannedSpace):
         steps = -(-top.depth // tile_k)
         clip("split_k", np.minimum(steps, self._most_split))
         sums = knobs["tile_m"] * knobs["tile_n"]
-        clip("unroll", tile_k // FRAGMENT if is_tensor else np.minimum(tile_k, _MAX_UNROLLED // sums))
-        b = Blocking(self._general, self.operator.dtype, knobs)
+        clip(
+            "unroll", tile_k // FRAGMENT if is_tensor else np.minimum(tile_k, _MAX_UNROLLED // sums)
+        )
+        b = Blocking(products.of(self._whole), self.operator.dtype, knobs)
         clip("vector", np.maximum(b.left.vector, b.right.vector))
         return np.asarray(
             (b.threads >= min(gpu.warp, extents[0] * min(extents[1], gpu.warp)))
@@ -116,7 +110,7 @@ class GpuSpace(PlannedSpace):
         )
 
     def blocking(self, knobs: Config) -> Blocking:
-        return Blocking(self.product, self.operator.dtype, knobs)
+        return Blocking(products.of(self.operator), self.operator.dtype, knobs)
 
     def blockings(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Blocking]]:
         """Joint blockings of a space of one shape, as `plans` gives joint plans."""

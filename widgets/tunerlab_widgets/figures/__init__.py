@@ -3,7 +3,7 @@
 The first argument is a session, a history, a recorded task, the path of logs, or a list of these.
 """
 
-from tunerlab_widgets.figures.hardware import latencies, portability, roofline
+from tunerlab_widgets.figures.hardware import latencies, portability, roofline, same_configs
 from tunerlab_widgets.figures.model import budget, end_to_end, layers
 from tunerlab_widgets.figures.predictions import accuracy, models, predictions
 from tunerlab_widgets.figures.progress import failures, phases, progress
@@ -16,5 +16,5 @@ __all__ = [
     "accuracy", "budget", "curves", "end_to_end", "failures", "funnel", "heat_map", "importance",
     "latencies", "layers", "lengths", "models", "moses_weights", "padding", "parallel_coordinates",
     "patchwork", "phases", "portability", "predictions", "progress", "pruning", "roofline",
-    "scores", "search_map", "tiling", "transfer_matrix",
+    "same_configs", "scores", "search_map", "tiling", "transfer_matrix",
 ]  # fmt: skip

@@ -1,5 +1,6 @@
 """The same work on different devices."""
 
+from collections import Counter
 from math import prod
 from typing import Any
 
@@ -81,6 +82,34 @@ def portability(source: Any) -> Data:
             slowdown[i, j] = tasks[j].measured.latency_s[at] / tasks[j].best_s
     titles = ("Run on", "Tuned on", "Latency, over that device's best")
     return style.matrix(slowdown, list(devices), titles, zmin=1, reversescale=True)
+
+
+@Figure
+def same_configs(source: Any) -> Data:
+    """Each device's speed on the configs that most of them measured, as a share of its own best.
+
+    It is for the first run's operator, and for up to 100 devices and 48 configs.
+    """
+    operator = style.one(source).task.operator
+    own = [r for r in runs(source) if r.task.operator == operator and r.best is not None][:100]
+    speeds = [
+        {tuple(config.items()): speed for config, speed in zip(t, t.speed, strict=True)}
+        for t in (run.task.measured for run in own)
+    ]
+    counts = Counter(config for table in speeds for config in table)
+    configs = [config for config, _ in counts.most_common(48)]
+    varied = [n for n, _ in configs[0] if len({dict(config).get(n) for config in configs}) > 1]
+    labels = [style.text(" x ".join(str(dict(c).get(n)) for n in varied)) for c in configs]
+    names = [f"{style.wrapped(r.task.device, 32, 1)} ({style.duration(_best_s(r))})" for r in own]
+    trace: Data = {"type": "heatmap", "colorscale": style.SCALE, "xgap": 1, "ygap": 1, "zmax": 1}
+    trace |= {"z": [[table.get(c, np.nan) for c in configs] for table in speeds], "zmin": 0}
+    trace |= {
+        "colorbar": style.colour_bar("Of its best"),
+        "hovertemplate": "%{z:.2f}<extra></extra>",
+    }
+    x = style.categories(labels, style.wrapped(" x ".join(varied), 80, 2), showgrid=False)
+    y = style.categories(names, autorange="reversed", showgrid=False)
+    return style.figure([trace], x, y, height=170 + 22 * len(names))
 
 
 @Figure

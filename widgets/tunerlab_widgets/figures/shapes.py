@@ -12,8 +12,8 @@ from tunerlab.search import ftuner
 from tunerlab.sizes import Sizes
 from tunerlab.spaces import ukernels
 from tunerlab.spaces.cover import Cover
+from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Config
-from tunerlab.spaces.template import TemplateSpace
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data, EmptyError, Figure
 from tunerlab_widgets.run import Run, runs
@@ -25,15 +25,15 @@ def is_ranged(run: Run) -> bool:
     return bool(getattr(run.task.operator, "ranges", ()))
 
 
-def _space(source: Any) -> tuple[Run, TemplateSpace]:
+def _space(source: Any) -> tuple[Run, PlannedSpace]:
     run = next(filter(is_ranged, runs(source)), None)
     space = getattr(run.space, "template", run.space) if run is not None else None
-    if run is None or not isinstance(space, TemplateSpace):
+    if run is None or not isinstance(space, PlannedSpace):
         raise EmptyError("This view is for a range of shapes: tune with dynamic_shapes=.")
     return run, space
 
 
-def _sizes(space: TemplateSpace, given: dict[str, int]) -> Sizes:
+def _sizes(space: PlannedSpace, given: dict[str, int]) -> Sizes:
     """Those left out are a little under the middle sample's, which is too round to show much."""
     usual = space.operator.samples[-3:][0]
     if unknown := set(given) - {own.name for own in usual}:
@@ -45,23 +45,23 @@ def usual_sizes(source: Any) -> Sizes:
     return _sizes(_space(source)[1], {})
 
 
-def _sample(space: TemplateSpace, sizes: Sizes) -> int:
+def _sample(space: PlannedSpace, sizes: Sizes) -> int:
     """The sampled shape whose kernel also runs this one."""
     limits = [part.operator.flops for part in space.parts]
     return int(np.searchsorted(limits[:-1], space.operator.at(sizes).flops))
 
 
 @lru_cache(4)
-def _listed(space: TemplateSpace) -> np.ndarray:
+def _listed(space: PlannedSpace) -> np.ndarray:
     return ukernels.listed(space, [np.arange(n) for n in space.lengths])
 
 
 @lru_cache(4)
-def _predicted(space: TemplateSpace) -> dispatch.Choice:
+def _predicted(space: PlannedSpace) -> dispatch.Choice:
     return ftuner.forecast(space, [np.arange(n) for n in space.lengths])[0]
 
 
-def _config(run: Run, space: TemplateSpace, sizes: Sizes) -> Config:
+def _config(run: Run, space: PlannedSpace, sizes: Sizes) -> Config:
     timed = [t for t in run.records if t.samples_s]
     if run.task.rankings and run.task.rankings[-1].decides(len(run)):
         choice = run.task.rankings[-1].choices[0]

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab.gpu import Gpu
 from tunerlab.spaces import listing
 from tunerlab.spaces.cover import Cover
+from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
-from tunerlab.spaces.template import TemplateSpace
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data, EmptyError, Figure
 from tunerlab_widgets.run import Run
@@ -23,7 +24,7 @@ def _space(run: Run, needs_plans: bool) -> Space:
     space = run.space.template if isinstance(run.space, RecordedSpace) else run.space
     if space is None:
         raise EmptyError("This log has only the knobs of its programs, not their loops.")
-    if needs_plans and not isinstance(space, TemplateSpace):
+    if needs_plans and not isinstance(space, PlannedSpace):
         raise EmptyError("MetaSchedule's spaces have no plans. TensorIR shows this trial's loops.")
     return space
 
@@ -33,13 +34,10 @@ def tiling(source: Any, trial: int | None = None) -> Data:
     """How a trial, by its row in `trials`, cuts up its product. Left out, it is the fastest."""
     run = style.one(source, needs_success=trial is None)
     space, config = _space(run, True), run.records[run.best or 0 if trial is None else trial].config
-    assert isinstance(space, TemplateSpace)
-    t, cover = space.parts[-1].tiling(config), Cover.of(space.parts[-1], config)
+    assert isinstance(space, PlannedSpace)
+    cover = Cover.of(space.parts[-1], config)
     rows, columns = cover.rows, cover.columns
-    block_rows, block_columns = (
-        edges[np.arange(block.extent + 1) * (len(edges) - 1) // block.extent]
-        for edges, block in ((rows, t.block_m), (columns, t.block_n))
-    )
+    block_rows, block_columns = cover.block_rows, cover.block_columns
 
     def grid(name: str, xs: np.ndarray, ys: np.ndarray, colour: str, width: float) -> Data:
         xs, ys = xs[:_MAX_LINES], ys[:_MAX_LINES]
@@ -54,13 +52,18 @@ def tiling(source: Any, trial: int | None = None) -> Data:
         corners = {"x": [0, width, width, 0, 0], "y": [0, 0, height, height, 0], "mode": "none"}
         return corners | {"name": name, "fill": "toself", "fillcolor": colour, "opacity": opacity}
 
-    blocks = f"{t.block_m.extent} x {t.block_n.extent} cache blocks"
+    kind = "blocks of threads" if isinstance(space.target, Gpu) else "cache blocks"
+    blocks = f"{len(block_rows) - 1} x {len(block_columns) - 1} {kind}"
     traces = [
         box("", block_columns[1], block_rows[1], style.SKY, 0.3) | {"showlegend": False},
         grid("Tiles", columns, rows, style.GREY, 0.5) | {"showlegend": False},
         grid(blocks, block_columns, block_rows, style.BLUE, 2),
         box(
-            f"Register tile of {t.i.extent} x {columns[1]}", columns[1], rows[1], style.ORANGE, 0.9
+            f"Register tile of {cover.tile[0]} x {columns[1]}",
+            columns[1],
+            rows[1],
+            style.ORANGE,
+            0.9,
         ),
     ]
     bare = {"showgrid": False, "zeroline": False}
@@ -72,7 +75,7 @@ def tiling(source: Any, trial: int | None = None) -> Data:
 def code(run: Run, trial: int, kind: str) -> str:
     """One of the `LISTINGS`. The last two compile the config, and never run it."""
     space, config = _space(run, kind in LISTINGS[:2]), run.records[trial].config
-    if not isinstance(space, TemplateSpace) or kind in LISTINGS[2:]:
+    if not isinstance(space, PlannedSpace) or kind in LISTINGS[2:]:
         from tunerlab.compiler import programs
 
         return programs.listing(space, config, kind == "Assembly")[:_MAX_CHARACTERS]

@@ -1,0 +1,101 @@
+import ctypes
+import subprocess
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+_SM80 = {"COUNT": 4, "WARP_SIZE": 32, "MAJOR": 8, "MINOR": 0, "L2_CACHE_SIZE": 1 << 20}
+_SM80 |= {"THREADS_PER_BLOCK": 1024, "THREADS_PER_MULTIPROCESSOR": 2048}
+_SM80 |= {"MEMORY_PER_BLOCK": 48 << 10, "MEMORY_PER_MULTIPROCESSOR": 164 << 10}
+_SM80 |= {"REGISTERS_PER_MULTIPROCESSOR": 1 << 16}
+_memory = {}
+
+
+class _Names:
+    def __getattr__(self, name):
+        return name
+
+
+def _compile(program, *_):
+    text = program.source[program.source.index('extern "C"') :]
+    text = text.replace("__shared__ alignas(16)", "alignas(16) static")
+    # A misaligned vector is an error on a GPU, so it is one here.
+    options = ["-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["g++", *options, "-include", Path(__file__).with_name("threads.h"), "-xc++", "-"]
+        subprocess.run(command, input=text, text=True, cwd=folder, check=True)
+        program.binary = Path(folder, "a.out").read_bytes()
+
+
+def _load(code):
+    file = tempfile.NamedTemporaryFile()  # noqa: SIM115
+    file.write(code)
+    file.flush()
+    return SimpleNamespace(file=file, library=ctypes.CDLL(file.name))
+
+
+def _allocate(size):
+    """With NaN on both sides, which a read out of bounds would show."""
+    memory = np.full(size + 8192, 255, np.uint8)
+    address = (memory.ctypes.data + 4096) // 256 * 256
+    _memory[address] = memory
+    return address
+
+
+def _launch(library, blocks, y, z, threads, ty, tz, shared, stream, parameters, extra):
+    given = (ctypes.c_long * 8)(*parameters[0])
+    call = partial(library.launch, library.main_kernel, blocks, threads, given)
+    stream.calls.append(call) if stream else call()
+
+
+def _ok(**functions):
+    def answer(function, *args):
+        return 0, function(*args)
+
+    return {name: partial(answer, function) for name, function in functions.items()}
+
+
+def _nothing(*_):
+    return None
+
+
+nvrtc = SimpleNamespace(
+    **_ok(
+        nvrtcCreateProgram=lambda source, *_: SimpleNamespace(source=source.decode()),
+        nvrtcCompileProgram=_compile,
+        nvrtcGetCUBINSize=lambda program: len(program.binary),
+        nvrtcGetCUBIN=lambda program, into: ctypes.memmove(into, program.binary, len(into)),
+        nvrtcDestroyProgram=_nothing,
+    )
+)
+_IDLE = """Init DeviceGet DevicePrimaryCtxRetain CtxSetCurrent CtxPushCurrent CtxPopCurrent
+CtxSynchronize ModuleUnload StreamDestroy StreamBeginCapture EventDestroy EventSynchronize
+GraphDestroy GraphExecDestroy"""
+driver = SimpleNamespace(
+    CUdevice_attribute=_Names(),
+    CUstreamCaptureMode=_Names(),
+    **_ok(
+        **{f"cu{name}": _nothing for name in _IDLE.split()},
+        cuDeviceGetCount=lambda: 1,
+        cuDeviceGetName=lambda *_: b"A pretend GPU\0  ",
+        cuDeviceGetAttribute=lambda name, _: next(n for e, n in _SM80.items() if name.endswith(e)),
+        cuMemAlloc=_allocate,
+        cuMemFree=_memory.pop,
+        cuMemcpyHtoD=ctypes.memmove,
+        cuMemcpyDtoH=ctypes.memmove,
+        cuModuleLoadData=_load,
+        cuModuleGetFunction=lambda module, name: module.library,
+        cuLaunchKernel=_launch,
+        cuStreamCreate=lambda flags: SimpleNamespace(calls=[]),
+        cuStreamEndCapture=lambda stream: stream.calls,
+        cuGraphInstantiate=lambda calls, flags: calls,
+        cuGraphLaunch=lambda calls, stream: [call() for call in calls],
+        cuEventCreate=lambda flags: [],
+        cuEventRecord=lambda event, stream: event.append(time.perf_counter()),
+        cuEventElapsedTime=lambda start, end: (end[-1] - start[-1]) * 1e3,
+    ),
+)

@@ -1,0 +1,71 @@
+"""The CPU of the machine that a bundle runs on, as a device that needs no TVM."""
+
+import ctypes
+import itertools
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tunerlab import arrays, timing
+from tunerlab.devices.linked import LinkedDevice
+from tunerlab.hardware import Hardware
+from tunerlab.program import Launch
+
+HOST = "host.so"
+_numbers = itertools.count()
+
+
+class Host(LinkedDevice):
+    """`folder` holds `HOST`, which is host.c compiled, and takes the kernels that are loaded."""
+
+    hardware: Hardware
+    torch_device = "cpu"
+
+    def __init__(self, hardware: Hardware, folder: Path) -> None:
+        self.hardware, self.folder = hardware, folder
+
+    def link(self) -> "HostLink":
+        import torch
+
+        torch.set_num_threads(self.hardware.threads)
+        return HostLink(self)
+
+
+class HostLink:
+    def __init__(self, device: Host) -> None:
+        self._device, self._host = device, ctypes.CDLL(str(device.folder / HOST))
+        self._host.load.restype = ctypes.c_void_p
+
+    def hold(self, array: np.ndarray) -> np.ndarray:
+        return arrays.aligned(array)
+
+    def write(self, memory: np.ndarray, array: np.ndarray) -> None:
+        memory[...] = array
+
+    def read(self, memory: np.ndarray, array: np.ndarray) -> None:
+        array[...] = memory
+
+    def load(self, code: bytes) -> Any:
+        (path := self._device.folder / f"kernel{next(_numbers)}.so").write_bytes(code)
+        if not (kernel := self._host.load(bytes(path), self._device.hardware.threads)):
+            raise RuntimeError("this machine cannot load the kernel's library")
+        return ctypes.c_void_p(kernel)
+
+    def _call(self, launch: Launch) -> Callable[[], int]:
+        addresses = [own.ctypes.data for own in launch.arguments if isinstance(own, np.ndarray)]
+        given = [*addresses, *launch.arguments[len(addresses) :]]
+        numbers = (ctypes.c_int64 * len(given))(*given)
+        return partial(self._host.call, launch.code, numbers, len(addresses), len(given))
+
+    def run(self, launches: Sequence[Launch]) -> None:
+        if self._call(launches[0])():
+            raise RuntimeError("the kernel ran out of memory")
+
+    def time(self, launches: Sequence[Launch], count: int) -> float:
+        call = self._call(launches[0])
+        with timing.apart():
+            return statistics.median_low(timing.once(call) for _ in range(count))

@@ -8,6 +8,16 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+# Ray reads these as it is imported. The second keeps it to loopback.
+os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+os.environ |= {"RAY_AUTH_MODE": "disabled", "RAY_health_check_period_ms": "500"}
+OURS = ("-m", "tunerlab", "serve", "--port")
+STOCK = (
+    "-c",
+    "import sys; sys.modules['torch'] = None; from tvm.rpc.server import PopenRPCServerState as S; "
+    "print(f'127.0.0.1:{S(\"127.0.0.1\", int(sys.argv[1]), 65536).port}')",
+)
+
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -21,9 +31,9 @@ def kill(process):
 
 
 @contextmanager
-def rpc_server(port, command=("tunerlab", "serve")):
+def rpc_server(port, command=OURS):
     process = psutil.Popen(
-        [sys.executable, "-um", *command, "--port", str(port)],
+        [sys.executable, "-u", *command, str(port)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -40,11 +50,6 @@ def rpc_server(port, command=("tunerlab", "serve")):
 @contextmanager
 def ray_cluster(nodes):
     """The head has no cores, so it takes no work, and any other node may be killed."""
-    os.environ |= {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # which keeps to loopback
-        "RAY_health_check_period_ms": "500",
-    }
     import ray
     from ray.cluster_utils import Cluster
 

@@ -1,4 +1,4 @@
-"""Each notebook runs from top to bottom. Each exercise fails as it comes, and passes when solved."""
+"""Each notebook runs from top to bottom. An exercise fails as it comes, and passes when solved."""
 
 import re
 from pathlib import Path

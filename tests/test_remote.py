@@ -14,7 +14,7 @@ import pytest
 import torch
 from conftest import assert_matches, until
 from faults import OPERATOR, FaultyRPC, InOrder
-from servers import free_port, kill, ray_cluster, rpc_server
+from servers import STOCK, free_port, kill, ray_cluster, rpc_server
 
 import tunerlab as tl
 from tunerlab import hardware
@@ -65,8 +65,7 @@ def test_a_killed_server_ends_the_session_with_the_reason_and_it_resumes(
     start, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(AttachedRunner, "waits_s", (0, 0.1))
-    stock = ("tvm.exec.rpc_server", "--host", "127.0.0.1")
-    with rpc_server(port := free_port(), stock) as server:
+    with rpc_server(port := free_port(), STOCK) as server:
         device = tl.RPC(port=port, isa=hardware.supported_isas()[-1], threads=1)
         session = start(SMALL, trials=10_000, device=device, path=tmp_path)
         until(lambda: len(session.trials) > 4)
@@ -78,7 +77,7 @@ def test_a_killed_server_ends_the_session_with_the_reason_and_it_resumes(
     assert len(stored.trials) == (count := len(session.trials))
     fast, x = stored.compile(), torch.randn(24, 80)
     assert_matches(fast(x), fast.reference(x))
-    with rpc_server(port, stock):
+    with rpc_server(port, STOCK):
         session.step()
         session.stop()
     assert len(session.trials) > count

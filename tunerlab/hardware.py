@@ -108,11 +108,11 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
     return cores
 
 
-def detect(threads: int | None = None, isa: str | None = None) -> Hardware:
+def detect(threads: int | None = None, isa: str | None = None, cores: int = 0) -> Hardware:
     """This machine's CPU, held to fewer threads or narrower vectors if asked."""
     import torch
 
-    supported, cores = supported_isas(), usable_cores()
+    supported, cores = supported_isas(), cores or usable_cores()
     if not supported:
         raise RuntimeError(f"this CPU has none of {', '.join(INSTRUCTION_SETS)}")
     isa = isa.lower() if isinstance(isa, str) else isa

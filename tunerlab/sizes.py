@@ -195,7 +195,8 @@ def solve(patterns: Sequence[Sequence[Size]], shapes: Sequence[Sequence[int]]) -
 
 
 def to_json(shape: Sequence[Size]) -> list[Any]:
-    return [asdict(size) if isinstance(size, Range | Formula) else size for size in shape]
+    plain = (size.item() if isinstance(size, np.generic) else size for size in shape)
+    return [asdict(size) if isinstance(size, Range | Formula) else size for size in plain]
 
 
 def from_json(stored: Any) -> Any:

@@ -4,6 +4,7 @@ import argparse
 import json
 import math
 import multiprocessing
+import os
 import re
 import sys
 import tempfile
@@ -100,7 +101,8 @@ def _device(wanted: Hardware | Gpu, index: int, folder: Path) -> LinkedDevice:
         return (CUDA if wanted.api == "cuda" else OpenCL)(index)
     if sys.platform != "linux":
         raise RuntimeError("this bundle's kernels are for Linux")
-    return Host(replace(hardware.detect(wanted.threads, wanted.isa), triple=wanted.triple), folder)
+    own = hardware.detect(wanted.threads, wanted.isa, len(os.sched_getaffinity(0)))
+    return Host(replace(own, triple=wanted.triple), folder)
 
 
 def _programs(task: Any, device: LinkedDevice, folder: Path) -> list[Program | Exception]:
@@ -113,7 +115,7 @@ def _programs(task: Any, device: LinkedDevice, folder: Path) -> list[Program | E
         except Exception as error:
             return error
 
-    with ThreadPoolExecutor(hardware.usable_cores()) as threads:
+    with ThreadPoolExecutor() as threads:
         return list(threads.map(compiled, task["programs"]))
 
 

@@ -2,15 +2,19 @@
 
 import itertools
 import json
+import multiprocessing
 import os
+import socket
+import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import rpc
-from tvm.rpc.server import PopenRPCServerState
+from tvm.rpc.server import _listen_loop, logger
 
 from tunerlab import hardware
 from tunerlab.program import Launch
@@ -25,9 +29,14 @@ def serve(port: int) -> None:
     description = json.dumps(asdict(replace(cpu, triple=hardware.triple(cpu.isa))))
     os.environ |= {"TVM_NUM_THREADS": str(cpu.threads), "TVM_THREAD_POOL_SPIN_COUNT": "1000"}
     tvm.register_global_func(_DESCRIBE, lambda: description)
-    server = PopenRPCServerState("127.0.0.1", port, port + 1, silent=True)
-    print(f"Serving {cpu.name} on 127.0.0.1:{server.sock.getsockname()[1]}", flush=True)
-    server.thread.join()
+    multiprocessing.set_start_method("fork")  # so that each connection's process has that function
+    logger.setLevel("WARNING")
+    with socket.create_server(("127.0.0.1", port)) as listener:
+        print(f"Serving {cpu.name} on 127.0.0.1:{port}", flush=True)
+        while True:
+            os.chdir(tempfile.gettempdir())  # a crash leaves us in a folder that is gone
+            with suppress(RuntimeError):  # with which TVM's loop ends when a kernel crashes
+                _listen_loop(listener, port, "", None, None, None)
 
 
 def describe(host: str, port: int, key: str) -> dict[str, Any]:

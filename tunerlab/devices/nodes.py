@@ -46,7 +46,10 @@ class Actor:
         with suppress(CancelledError), runner.turn(cancelled):
             runner.prepare()
             result = getattr(runner, method)(*args, cancelled)
-            yield from [result] if isinstance(result, Race) else result
+            if isinstance(result, Race):
+                yield result
+            else:
+                yield from result
         self._cancelled.discard(request)
 
     def call(self, request: str, function: Callable[..., Any], *args: Any) -> Any:

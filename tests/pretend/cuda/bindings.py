@@ -76,6 +76,7 @@ _IDLE = """Init DeviceGet DevicePrimaryCtxRetain CtxSetCurrent CtxPushCurrent Ct
 CtxSynchronize ModuleUnload StreamDestroy StreamBeginCapture EventDestroy EventSynchronize
 GraphDestroy GraphExecDestroy"""
 driver = SimpleNamespace(
+    CUstream=type("CUstream", (), {}),  # TVM looks for it
     CUdevice_attribute=_Names(),
     CUstreamCaptureMode=_Names(),
     **_ok(

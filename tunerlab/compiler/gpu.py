@@ -1,12 +1,13 @@
 """From a GPU plan to TVM schedules, and from those to CUDA or OpenCL source."""
 
+from importlib import import_module
 from math import prod
 from typing import Any
 
 import tvm
 from tvm import s_tir, tirx
 
-from tunerlab.compiler import lowering
+from tunerlab.compiler import lowering, runtime
 from tunerlab.compiler.activations import Functions
 from tunerlab.compiler.indexing import INDEX, Scope, integer
 from tunerlab.gpu import Gpu
@@ -156,7 +157,9 @@ def source(stage: p.Nest, plan: p.Plan, dtype: str, gpu: Gpu) -> tuple[str, list
         tirx.transform.LowerIntrin(),
     ]
     module = tvm.ir.transform.Sequential(passes)(sch.mod)
-    text = str(tvm.get_global_func(f"target.build.{gpu.api}")(module, target).inspect_source())
+    import_module("tvm.backend.cuda.codegen")  # which a worker has put off
+    with runtime.environment({"TVM_COMPILE_FORCE_FALLBACK": "1"}):  # or it compiles, given a GPU
+        text = str(tvm.get_global_func(f"target.build.{gpu.api}")(module, target).inspect_source())
     if gpu.api == "cuda":  # TVM's preamble needs CUDA's headers, and takes longer than the kernel
         preamble = _HALVES * (dtype == "float16") + _TENSOR_CORES * ("tunerlab_mma" in text)
         # Unless told that one block a core will do, ptxas spills to make room for another.

@@ -41,14 +41,15 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextmanager
-def _pool_settings() -> Iterator[None]:
+def environment(settings: dict[str, str]) -> Iterator[None]:
+    """TVM has some settings only as variables, which the user's own TVM must not be left with."""
     with _environment:
-        before = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
-        os.environ.update(_SETTINGS)
+        before = {name: os.environ[name] for name in settings if name in os.environ}
+        os.environ.update(settings)
         try:
             yield
         finally:
-            for name in _SETTINGS:
+            for name in settings:
                 del os.environ[name]
             os.environ.update(before)
 
@@ -75,7 +76,7 @@ class Kernel:
         elif self._threads in (None, _pools.threads):
             self._function(*arguments)
         else:
-            with _pool_settings():
+            with environment(_SETTINGS):
                 # Only the list's length counts: it is the most threads that the pool may use.
                 cores = [str(core) for core in range(usable_cores())]
                 tvm.get_global_func("runtime.config_threadpool")(1, self._threads, cores)

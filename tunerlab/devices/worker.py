@@ -10,11 +10,13 @@ import pkgutil
 import sys
 import threading
 import time
+from types import ModuleType
 from typing import Any
 
 import psutil
 
 OUT_OF_MEMORY = 86  # an exit code
+_PUT_OFF = ("tvm.relax", "tvm.runtime.disco", "tvm.s_tir.dlight", "tvm.s_tir.meta_schedule")
 
 
 class _Benches:
@@ -22,7 +24,6 @@ class _Benches:
     bench's class. `ask` calls any function."""
 
     def __init__(self) -> None:
-        pkgutil.resolve_name("tunerlab.devices.bench")  # while the parent is still choosing
         self._latest, self._benches = "", dict[str, Any]()
 
     def answer(self, task: str, method: str, *arguments: Any) -> Any:
@@ -52,12 +53,24 @@ def _watch(parent: int, memory_bytes: int) -> None:
         os._exit(0)
 
 
+def _import_little_of_tvm() -> None:
+    """In a fifth of the usual time. The parts that are put off can still be imported by name."""
+    os.environ["TVM_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    modules: Any = sys.modules
+    modules |= dict.fromkeys(("torch", "ml_dtypes")) | {name: ModuleType(name) for name in _PUT_OFF}
+    pkgutil.resolve_name("tunerlab.devices.bench")
+    for name in _PUT_OFF:
+        parent, _, child = name.rpartition(".")
+        del modules[name]
+        vars(modules[parent]).pop(child, None)
+
+
 def main() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     threading.Thread(target=_watch, args=tuple(map(int, sys.argv[1:])), daemon=True).start()
-    sys.modules["torch"] = None  # type: ignore[assignment]  # or TVM would import it
     gc.disable()
+    _import_little_of_tvm()
     benches = _Benches()
     gc.freeze()
     gc.enable()

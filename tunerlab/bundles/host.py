@@ -43,8 +43,11 @@ class HostLink:
     def hold(self, array: np.ndarray) -> np.ndarray:
         return arrays.aligned(array)
 
-    def write(self, memory: np.ndarray, array: np.ndarray) -> None:
-        memory[...] = array
+    def room(self, length: int, dtype: str) -> np.ndarray:
+        return arrays.room(length, dtype)
+
+    def spoil(self, memory: np.ndarray) -> None:
+        memory.fill(np.nan)
 
     def read(self, memory: np.ndarray, array: np.ndarray) -> None:
         array[...] = memory

@@ -69,17 +69,17 @@ class _Child:
 
     def __init__(self) -> None:
         self._pool: ProcessPoolExecutor | None = None
-        self._wanted: Any = None
+        self.task: Any = None
         self._loaded: Any = None
 
     def begin(self, *task: Any) -> None:
-        self._wanted = task
+        self.task = task
 
     def call(self, *request: Any) -> Any:
         self._pool = self._pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-        if self._loaded is not self._wanted:
-            self._pool.submit(_begin, *self._wanted).result()
-            self._loaded = self._wanted
+        if self._loaded is not self.task:
+            self._pool.submit(_begin, *self.task).result()
+            self._loaded = self.task
         try:
             return self._pool.submit(*request).result(_TIMEOUT_S)
         except Exception as error:
@@ -127,6 +127,8 @@ def _trial(child: _Child, config: Any, program: Any, bests_s: np.ndarray) -> Mea
     except _KernelError as error:
         timed_out = isinstance(cause := error.args[0], TimeoutError)
         return Measurement("timeout" if timed_out else "run_error", error=repr(cause)[-500:])
+    if wrong:
+        child.begin(*child.task)  # it may have written over the inputs as well
     return Measurement.of(latencies_s, wrong, bests_s)
 
 

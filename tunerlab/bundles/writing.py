@@ -69,8 +69,8 @@ def bundle(
         for source in sorted(_PACKAGE.rglob("*.py")):
             file.write(source, source.relative_to(_PACKAGE.parent))
         if isinstance(own, Hardware):
-            host = Path(__file__).with_name("host.c").read_text()
-            file.writestr(HOST, shipping.linked(own, host, (), "-O2", "-fopenmp", "-ldl"))
+            host = {"host.c": Path(__file__).with_name("host.c").read_bytes()}
+            file.writestr(HOST, shipping.by_cc(own, host, "-shared", "-O2", "-fopenmp", "-ldl"))
         names: dict[Any, str] = {}
 
         def stored(code: Any) -> str:

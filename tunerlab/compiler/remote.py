@@ -52,12 +52,20 @@ class RemoteLink:
     def __init__(self, host: str, port: int, key: str) -> None:
         self._session = rpc.connect(host, port, key, session_timeout=_LEASE_S)
         self._cpu, self._numbers = self._session.cpu(), itertools.count()
+        self._ones: Any = None
 
     def hold(self, array: np.ndarray) -> Any:
         return tvm.runtime.tensor(array, self._cpu)
 
-    def write(self, memory: Any, array: np.ndarray) -> None:
-        memory.copyfrom(array)
+    def room(self, length: int, dtype: str) -> Any:
+        return tvm.runtime.empty((length,), dtype, self._cpu)
+
+    def spoil(self, memory: Any) -> None:
+        """By a copy on the far side, as TVM sends only some 50 MB a second."""
+        size = memory.shape[0] * np.dtype(str(memory.dtype)).itemsize
+        if self._ones is None or self._ones.shape[0] < size:
+            self._ones = self.hold(np.full(1 << size.bit_length(), 255, np.uint8))
+        memory.copyfrom(self._ones._create_view(memory.shape, memory.dtype))
 
     def read(self, memory: Any, array: np.ndarray) -> None:
         array[...] = memory.numpy()

@@ -6,7 +6,8 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -40,29 +41,25 @@ def linker(cpu: Hardware) -> list[str]:
     return command
 
 
-def linked(cpu: Hardware, source: str, objects: Sequence[bytes], *options: str) -> bytes:
+def by_cc(cpu: Hardware, files: Mapping[str, bytes], *options: str) -> bytes:
+    """What the C compiler for that CPU makes of some files."""
     with tempfile.TemporaryDirectory() as folder:
-        files = {"main.c": source.encode()} | {f"{i}.o": own for i, own in enumerate(objects)}
         for name, data in files.items():
             Path(folder, name).write_bytes(data)
-        command = [*linker(cpu), "-shared", "-fPIC", "-s", "-o", "main.so", *files, *options]
+        command = [*linker(cpu), "-fPIC", "-o", "made", *files, *options]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{command[0]} failed: {done.stderr.strip()[-400:]}")
-        return Path(folder, "main.so").read_bytes()
+        return Path(folder, "made").read_bytes()
 
 
+@dataclass(frozen=True)
 class _Stage:
     """Equal to any other with the same TensorIR, as most candidates share all stages but one."""
 
-    def __init__(self, function: Any) -> None:
-        self.function, self.name = function, f"stage{tvm_ffi.structural_hash(function) % 2**64:x}"
-
-    def __hash__(self) -> int:
-        return hash(self.name)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Stage) and self.name == other.name
+    name: str
+    digest: int
+    function: Any = field(compare=False)
 
 
 @lru_cache(64)
@@ -73,23 +70,29 @@ def _object(stage: _Stage, cpu: Hardware) -> bytes:
         return path.read_bytes()
 
 
+@lru_cache(64)
+def _main(arguments: tuple[tuple[int, ...], ...], cpu: Hardware) -> bytes:
+    """The object that calls each stage in turn, on the arguments at these positions."""
+    lines, calls = ["typedef struct { long long kind, value; } Value;"], []
+    for i, own in enumerate(arguments):
+        lines.append(_SIGNATURE.format(f"stage{i}") + ";")
+        values = ", ".join(f"given[{position}]" for position in own)
+        calls.append(f"__tvm_ffi_stage{i}(self, (Value[]){{{values}}}, {len(own)}, result)")
+    lines.append(f"{_SIGNATURE.format('main')} {{ return -({' || '.join(calls)}); }}")
+    return by_cc(cpu, {"main.c": "\n".join(lines).encode()}, "-c")
+
+
 def _library(plan: Plan, dtype: str, cpu: Hardware, given: list[Any]) -> Launch:
-    """Each stage is an object of its own, and a few lines of C call them in turn."""
-    stages, calls = [], []
-    for nest in plan.stages:
+    objects, arguments = {}, []
+    for i, nest in enumerate(plan.stages):
         used = buffers((nest,), "input", "output", "constant", "shared")
-        stages.append(_Stage(lowering.schedule((nest,), used, plan.ranges, dtype).mod["main"]))
-        own = [f"given[{given.index(value)}]" for value in (*used, *plan.ranges)]
-        calls.append(
-            f"__tvm_ffi_{stages[-1].name}(self, (Value[]){{{', '.join(own)}}}, {len(own)}, result)"
-        )
-    lines = [
-        "typedef struct { long long kind, value; } Value;",
-        *(f"{_SIGNATURE.format(stage.name)};" for stage in stages),
-        f"{_SIGNATURE.format('main')} {{ return -({' || '.join(calls)}); }}",
-    ]
-    objects = [_object(stage, cpu) for stage in dict.fromkeys(stages)]
-    return Launch(linked(cpu, "\n".join(lines), objects, "-nostdlib"), list(range(len(given))))
+        function = lowering.schedule((nest,), used, plan.ranges, dtype).mod["main"]
+        stage = _Stage(f"stage{i}", tvm_ffi.structural_hash(function), function)
+        objects[f"{i}.o"] = _object(stage, cpu)
+        arguments.append(tuple(map(given.index, (*used, *plan.ranges))))
+    files = {"main.o": _main(tuple(arguments), cpu)} | objects
+    library = by_cc(cpu, files, "-shared", "-s", "-nostdlib")
+    return Launch(library, list(range(len(given))))
 
 
 def _kernels(plan: Plan, dtype: str, target: Gpu, given: list[Any]) -> list[Launch]:

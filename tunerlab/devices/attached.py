@@ -1,5 +1,7 @@
 """Measure over a link: the workers build side by side, and one more process talks to the device."""
 
+import math
+import threading
 import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from tunerlab.budget import Clock
+from tunerlab.devices.crew import Crew
 from tunerlab.devices.interface import Cancelled, DeviceLostError
 from tunerlab.devices.local import LocalRunner, key_of
 from tunerlab.devices.process import Worker, WorkerError
@@ -16,9 +19,13 @@ from tunerlab.trial import Measurement
 from tunerlab.workloads import cases
 from tunerlab.workloads.base import Builtin
 
+_LEASE_S, _IDLE_S = 40, 0.5
+_leaving: dict[Crew, threading.Timer] = {}
+
 
 class AttachedRunner(LocalRunner):
-    """A device that is remote is let go between turns, as it serves one connection at a time."""
+    """A remote device serves one connection at a time, so it is let go now and then, and whenever
+    the session does not come back for its next turn."""
 
     run_timeout_s = 15.0  # a driver may finish compiling at the first launch
     connect_timeout_s = 45.0
@@ -27,28 +34,44 @@ class AttachedRunner(LocalRunner):
 
     def __init__(self, space: Space, clock: Clock, device: Any) -> None:
         super().__init__(space, clock)
-        self._device = device
+        self._device, self._connected_at = device, math.inf
         self._programs: dict[Hashable, tuple[Config, Program]] = {}
 
     @contextmanager
     def turn(self, cancelled: Cancelled) -> Iterator[None]:
         with super().turn(cancelled):
+            self._stay()
+            if time.monotonic() > self._connected_at + _LEASE_S or self._task not in self._held:
+                self._disconnect()
             try:
                 yield
             finally:
                 if self._device.is_remote:
-                    self._disconnect()
+                    _leaving[self.crew] = threading.Timer(_IDLE_S, self._disconnect)
+                    _leaving[self.crew].start()
+
+    def _stay(self) -> None:
+        if timer := _leaving.pop(self.crew, None):
+            timer.cancel()
+            timer.join()
+
+    @property
+    def _held(self) -> dict[str, set[Hashable]]:
+        return self.crew.agent.held if self.crew.agent else {}
 
     def _disconnect(self) -> None:
-        if (agent := self.crew.agent) and agent.held.pop(self._task, None) is not None:
+        """For whichever of the session's tasks is connected."""
+        while self._held and self.crew.agent:
             with suppress(WorkerError):
-                self._call(agent, lambda: False, "drop", timeout_s=5)
+                task, _ = self._held.popitem()
+                self.crew.agent.call(task, "drop", timeout_s=5, cancelled=lambda: False)
 
     def prepare(self) -> None:
         super().prepare()
         self.crew.spawn_agent()
 
     def close(self) -> None:
+        self._stay()
         super().close()
         vars(self).pop("_given", None)
 
@@ -80,6 +103,7 @@ class AttachedRunner(LocalRunner):
                 why = str(error).splitlines()[-1]
             else:
                 agent.held[self._task] = set()
+                self._connected_at = time.monotonic() if self._device.is_remote else math.inf
                 return agent
         raise DeviceLostError(
             f"{self._device!r} did not answer {len(self.waits_s)} attempts to connect ({why}). "
@@ -103,6 +127,8 @@ class AttachedRunner(LocalRunner):
 
     def _time(self, key: Hashable, cancelled: Cancelled) -> Measurement:
         result = super()._time(key, cancelled)
+        if result.status == "wrong_result":
+            self._disconnect()  # it may have written over the inputs as well
         may_have_dropped = result.status == "run_error" and self._device.is_remote
         return super()._time(key, cancelled) if may_have_dropped else result
 

@@ -132,8 +132,8 @@ class CUDA(LinkedDevice):
 class _Owned:
     """A handle that is released when it is dropped."""
 
-    def __init__(self, value: Any, release: Callable[[], Any]) -> None:
-        self.value = value
+    def __init__(self, value: Any, release: Callable[[], Any], size: int = 0) -> None:
+        self.value, self.size = value, size
         weakref.finalize(self, release).atexit = False
 
 
@@ -154,15 +154,18 @@ class CudaLink:
         finally:
             self.cu.cuCtxPopCurrent()
 
+    def room(self, length: int, dtype: Any) -> _Owned:
+        cu, size = self.cu, length * np.dtype(dtype).itemsize
+        pointer = _ok(cu.cuMemAlloc(size))
+        return _Owned(pointer, lambda: cu.cuMemFree(pointer), size)
+
     def hold(self, array: np.ndarray) -> _Owned:
-        cu = self.cu
-        pointer = _ok(cu.cuMemAlloc(array.nbytes))
-        self.write(memory := _Owned(pointer, lambda: cu.cuMemFree(pointer)), array)
+        array, memory = np.ascontiguousarray(array), self.room(array.size, array.dtype)
+        _ok(self.cu.cuMemcpyHtoD(memory.value, array.ctypes.data, array.nbytes))
         return memory
 
-    def write(self, memory: _Owned, array: np.ndarray) -> None:
-        array = np.ascontiguousarray(array)
-        _ok(self.cu.cuMemcpyHtoD(memory.value, array.ctypes.data, array.nbytes))
+    def spoil(self, memory: _Owned) -> None:
+        _ok(self.cu.cuMemsetD8(memory.value, 255, memory.size))
 
     def read(self, memory: _Owned, array: np.ndarray) -> None:
         _ok(self.cu.cuMemcpyDtoH(array.ctypes.data, memory.value, array.nbytes))

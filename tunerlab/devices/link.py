@@ -15,6 +15,7 @@ from tunerlab.spaces.space import Config
 from tunerlab.workloads.cases import Case
 
 _MOST_CALLS = 200
+_HELD_BYTES = 96 << 20  # of packed weights that no kernel uses now, and a later one may
 
 
 class Link(Protocol):
@@ -23,9 +24,14 @@ class Link(Protocol):
     def hold(self, array: np.ndarray) -> Any:
         """A copy in the device's memory, for as long as the result is kept."""
 
-    def write(self, memory: Any, array: np.ndarray) -> None: ...
+    def room(self, length: int, dtype: str) -> Any:
+        """Memory that holds anything."""
 
-    def read(self, memory: Any, array: np.ndarray) -> None: ...
+    def spoil(self, memory: Any) -> None:
+        """Set all the bits of what `room` gave, which makes each number a NaN."""
+
+    def read(self, memory: Any, array: np.ndarray) -> None:
+        """From what `room` gave into a flat array."""
 
     def load(self, code: bytes) -> Any:
         """From what the device's `compile` gave to the code of a launch."""
@@ -45,50 +51,54 @@ class LinkBench:
     def __init__(self, space: PlannedSpace, cases: Sequence[Case], device: Any) -> None:
         self._space, self._cases, self._packer = space, cases, Packer(cases[0].weights)
         self._link: Link = device.link()
-        self._blanks = [np.full(c.expected[0].shape, np.nan, space.operator.dtype) for c in cases]
-        self._tensors = [
-            list(map(self._link.hold, (*case.inputs, blank)))
-            for case, blank in zip(cases, self._blanks, strict=True)
-        ]
-        self._kernels: dict[Hashable, list[list[Launch]]] = {}
+        self._inputs = [list(map(self._link.hold, case.inputs)) for case in cases]
+        self._outputs = [self._link.room(c.expected[0].size, space.operator.dtype) for c in cases]
+        self._kernels: dict[Hashable, tuple[list[list[Launch]], list[Any]]] = {}
         self._latest_s: dict[tuple[Hashable, int], float] = {}
+        self._sent: dict[int, tuple[np.ndarray, Any]] = {}  # the latest to be used is last
 
     def install(self, key: Hashable, config: Config, program: Program, keep: Any) -> None:
         """Hold a program under `key`. Of the others, hold only `keep`."""
         self._kernels = {held: own for held, own in self._kernels.items() if held in keep}
         link, samples = self._link, self._space.operator.samples
-        program, constants = program.map(link.load), self._packer(self._space.plan(config))
-        # The shapes share the scratch. It starts as NaN, so that no kernel passes on leftovers.
+        constants = list(map(self._constant, self._packer(self._space.plan(config))))
+        program = program.map(link.load)
         needs = zip(*(program.at(sizes).scratch for sizes in samples), strict=True)
-        scratch = [np.full(length, np.nan, dtype) for length, dtype in map(max, needs)]
-        held = list(map(link.hold, (*constants, *scratch)))
-        self._kernels[key] = [
-            program.at(sizes).bound([*tensors, *held, *sizes.values()])
-            for sizes, tensors in zip(samples, self._tensors, strict=True)
+        scratch = [link.room(*max(need)) for need in needs]  # the shapes share it
+        calls = [
+            program.at(sizes).bound([*inputs, output, *constants, *scratch, *sizes.values()])
+            for sizes, inputs, output in zip(samples, self._inputs, self._outputs, strict=True)
         ]
+        self._kernels[key] = calls, scratch
+
+    def _constant(self, array: np.ndarray) -> Any:
+        """Many configs share a layout, and sending it may take longer than all else in a trial."""
+        sent = self._sent
+        sent[id(array)] = sent.pop(id(array), None) or (array, self._link.hold(array))
+        while len(sent) > 1 and sum(own.nbytes for own, _ in sent.values()) > _HELD_BYTES:
+            del sent[next(iter(sent))]
+        return sent[id(array)][1]
 
     def measure(self, key: Hashable, bests_s: Any) -> tuple[list[float], str | None]:
         latencies_s, count = [], len(self._cases)
         for i, best_s in enumerate(np.broadcast_to(bests_s, count)):
             if wrong := self.check(key, i):
                 return [], wrong
-            first_s = self._latest_s[key, i] = self._link.time(self._kernels[key][i], 1)
+            first_s = self._latest_s[key, i] = self._link.time(self._kernels[key][0][i], 1)
             timer = partial(self._latency, key, i)
             latencies_s.append(timing.graded(timer, first_s, best_s, count))
         return latencies_s, None
 
     def check(self, key: Hashable, sample: int) -> str | None:
-        link, case, (*inputs, output) = self._link, self._cases[sample], self._tensors[sample]
-        link.write(output, self._blanks[sample])
-        link.run(self._kernels[key][sample])
-        link.read(output, result := np.empty_like(self._blanks[sample]))
-        if wrong := case.mismatch([result]):
-            for memory, array in zip(inputs, case.inputs, strict=True):
-                link.write(memory, array)  # it may have written over them as well
-        return wrong
+        link, case, (calls, scratch) = self._link, self._cases[sample], self._kernels[key]
+        for memory in (output := self._outputs[sample], *scratch):
+            link.spoil(memory)  # so that no kernel passes on leftovers
+        link.run(calls[sample])
+        link.read(output, result := np.empty(case.expected[0].size, self._space.operator.dtype))
+        return case.mismatch([result.reshape(case.expected[0].shape)])
 
     def _latency(self, key: Hashable, sample: int, seconds: float, first_s: float = 0) -> float:
-        launches = self._kernels[key][sample]
+        launches = self._kernels[key][0][sample]
         known_s = self._latest_s.get((key, sample)) or self._link.time(launches, 1)
         count = min(math.ceil(seconds / known_s), _MOST_CALLS)
         latency_s = self._latest_s[key, sample] = self._link.time(launches, count)

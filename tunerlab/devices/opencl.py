@@ -83,8 +83,8 @@ class OpenCLLink:
         size = length * np.dtype(dtype).itemsize
         return self._cl.Buffer(self._context, self._cl.mem_flags.READ_WRITE, size)
 
-    def write(self, memory: Any, array: np.ndarray) -> None:
-        self._cl.enqueue_copy(self._queue, memory, np.ascontiguousarray(array))
+    def spoil(self, memory: Any) -> None:
+        self._cl.enqueue_fill_buffer(self._queue, memory, np.uint8(255), 0, memory.size)
 
     def read(self, memory: Any, array: np.ndarray) -> None:
         self._cl.enqueue_copy(self._queue, array, memory)

@@ -86,6 +86,7 @@ driver = SimpleNamespace(
         cuDeviceGetAttribute=lambda name, _: next(n for e, n in _SM80.items() if name.endswith(e)),
         cuMemAlloc=_allocate,
         cuMemFree=_memory.pop,
+        cuMemsetD8=ctypes.memset,
         cuMemcpyHtoD=ctypes.memmove,
         cuMemcpyDtoH=ctypes.memmove,
         cuModuleLoadData=_load,

@@ -1,6 +1,7 @@
 """Every benchmark, or those named: python -m benchmarks [NAME ...]. Run nothing beside it."""
 
 import argparse
+import sys
 from importlib import import_module
 
 import tunerlab as tl
@@ -32,6 +33,10 @@ BENCHMARKS = {
     "pruning": "accuracy.pruned",
     "papers": "papers.claims",
     "replaying": "replaying.speed",
+    "kills": "endurance.kills",
+    "long-session": "endurance.long_session",
+    "notebooks": "workshop.notebooks",
+    "first-curve": "workshop.first_curve",
     "first-picture": "dashboard.first_picture",
     "latency": "dashboard.latency",
     "large": "dashboard.large",
@@ -45,6 +50,7 @@ parser.add_argument("--seed", type=int, default=0, help="draws the products' sha
 parser.add_argument("--operators", nargs="+", help="only these ranges, such as scores")
 parser.add_argument("--models", nargs="+", help="only these, such as resnet-18")
 parser.add_argument("--model-seconds", type=float, default=120, help="of tuning for each model")
+parser.add_argument("--python", default=sys.executable, help="that runs the notebooks")
 options = parser.parse_args()
 if unknown := set(options.names) - set(BENCHMARKS):
     parser.error(f"no benchmark is called {', '.join(unknown)}")

@@ -1,9 +1,11 @@
 """What the benchmarks share: interleaved timing, the peers' kernels, and the lines they print."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
+import psutil
 import torch
 
 import tunerlab as tl
@@ -83,6 +85,26 @@ def onnx_model(operator, weights):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
     return model.SerializeToString()
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def gigabytes(process):
+    """Resident in a process and all its children, with shared pages counted for each."""
+    with suppress(psutil.Error):
+        return sum(own.memory_info().rss for own in family(process)) / 1e9
+    return 0
+
+
+def peak_gigabytes(process):
+    """Until it ends."""
+    most = 0
+    while process.poll() is None:
+        most = max(most, gigabytes(process))
+        time.sleep(0.25)
+    return most
 
 
 def verdict(figure, value, target, met):

@@ -8,7 +8,6 @@ import os
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -18,7 +17,7 @@ import psutil
 import torch
 
 import tunerlab as tl
-from benchmarks.harness import interleaved, onnx_call, verdict
+from benchmarks.harness import interleaved, onnx_call, peak_gigabytes, verdict
 from benchmarks.ranges import LENGTHS
 from tunerlab import timing
 from tunerlab.compiler.programs import peak
@@ -91,14 +90,9 @@ def tuned(name, batch, seconds, folder):
     command = [sys.executable, "-m", "benchmarks.models", name, str(batch), str(seconds), folder]
     # An empty cache, so that no earlier session's winners are reused.
     with psutil.Popen(command, env=os.environ | {"XDG_CACHE_HOME": folder} | _HUB) as process:
-        most = 0
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                family = [process, *process.children(recursive=True)]
-                most = max(most, sum(own.memory_info().rss for own in family))
-            time.sleep(0.25)
+        most = peak_gigabytes(process)
     about = json.loads(Path(folder, "about.json").read_text())
-    return tl.load(Path(folder, "fast")), about | {"gigabytes": most / 1e9}
+    return tl.load(Path(folder, "fast")), about | {"gigabytes": most}
 
 
 _HUB = {"HF_HOME": os.environ.get("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))}

@@ -10,6 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 from conftest import assert_matches, new_search
+from faults import OPERATOR, FaultyCPU, InOrder
 from torch import nn
 
 import tunerlab as tl
@@ -210,8 +211,16 @@ def test_a_kernel_slower_than_pytorch_is_not_handed_back(tmp_path):
     assert_matches(tl.load(tmp_path / "dense")(x), x @ fast.weights["weight"].T)
 
 
-def test_an_example_of_nan_and_an_operators_own_weights(start):
-    session = start(tl.ops.dense(4, 24, 16, bias=True), (torch.full((4, 16), torch.nan),), trials=3)
+@pytest.mark.parametrize("value", [0.0, 1e38, torch.nan])
+def test_a_degenerate_example_does_not_let_a_wrong_kernel_pass(start, value):
+    example = (torch.full((840, 64), value),)
+    session = start(OPERATOR, example, device=FaultyCPU(), strategy=InOrder([1, 4]))
+    session.wait()
+    assert list(session.trials["status"]) == ["ok", "wrong_result"]
+
+
+def test_an_operator_is_compiled_with_its_own_weights(start):
+    session = start(tl.ops.dense(4, 24, 16, bias=True), trials=3)
     session.wait()
     assert set(session.trials["status"]) == {"ok"}
     x, weight, bias = torch.randn(4, 16), torch.randn(24, 16), torch.randn(24)

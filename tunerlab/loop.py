@@ -22,7 +22,7 @@ from tunerlab.trial import Trial
 
 FINALISTS = 8
 _FIRST_BATCH = 2  # small, so that the first result comes early
-_MAX_BATCH = 64
+_MAX_BATCH = 32
 _BASELINES = 5
 _HOPELESS = 32  # failures with no success among them
 

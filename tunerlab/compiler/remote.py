@@ -53,6 +53,7 @@ class RemoteLink:
         self._session = rpc.connect(host, port, key, session_timeout=_LEASE_S)
         self._cpu, self._numbers = self._session.cpu(), itertools.count()
         self._ones: Any = None
+        self._expected: dict[int, tuple[np.ndarray, Any]] = {}
 
     def hold(self, array: np.ndarray) -> Any:
         return tvm.runtime.tensor(array, self._cpu)
@@ -69,6 +70,13 @@ class RemoteLink:
 
     def read(self, memory: Any, array: np.ndarray) -> None:
         array[...] = memory.numpy()
+
+    def agrees(self, launch: Launch, memory: Any, expected: np.ndarray, allowed: float) -> bool:
+        """Compare on the far side, so that a right result need not be sent back."""
+        if id(expected) not in self._expected:
+            self._expected[id(expected)] = expected, self.hold(expected)
+        held = self._expected[id(expected)][1]
+        return bool(launch.code["agrees"](memory, held, expected.size, float(allowed)))
 
     def load(self, code: bytes) -> Any:
         name = f"kernel{next(self._numbers)}.so"

@@ -25,6 +25,19 @@ from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Config
 
 _SIGNATURE = "int __tvm_ffi_{}(void* self, Value* given, int count, Value* result)"
+# `agrees(result, expected, length, allowed)`. A tensor comes bare (7), or behind a header.
+_AGREES = """
+typedef struct { long long kind; union { long long whole; double real; char* at; }; } Value;
+static Number* data(Value own) { return *(Number**)(own.at + (own.kind == 7 ? 0 : 24)); }
+int __tvm_ffi_agrees(void* self, Value* given, int count, Value* result) {
+  Number *a = data(given[0]), *b = data(given[1]), allowed = given[3].real;
+  long long right = 0;
+  for (long long i = 0; i < given[2].whole; i++)
+    right += (a[i] - b[i] <= allowed) & (b[i] - a[i] <= allowed);
+  *result = (Value){1, {right == given[2].whole}};
+  return 0;
+}
+"""
 
 
 def linker(cpu: Hardware) -> list[str]:
@@ -71,15 +84,15 @@ def _object(stage: _Stage, cpu: Hardware) -> bytes:
 
 
 @lru_cache(64)
-def _main(arguments: tuple[tuple[int, ...], ...], cpu: Hardware) -> bytes:
+def _main(arguments: tuple[tuple[int, ...], ...], dtype: str, cpu: Hardware) -> bytes:
     """The object that calls each stage in turn, on the arguments at these positions."""
-    lines, calls = ["typedef struct { long long kind, value; } Value;"], []
+    lines, calls = [f"typedef {'double' if dtype == 'float64' else 'float'} Number;", _AGREES], []
     for i, own in enumerate(arguments):
         lines.append(_SIGNATURE.format(f"stage{i}") + ";")
         values = ", ".join(f"given[{position}]" for position in own)
         calls.append(f"__tvm_ffi_stage{i}(self, (Value[]){{{values}}}, {len(own)}, result)")
     lines.append(f"{_SIGNATURE.format('main')} {{ return -({' || '.join(calls)}); }}")
-    return by_cc(cpu, {"main.c": "\n".join(lines).encode()}, "-c")
+    return by_cc(cpu, {"main.c": "\n".join(lines).encode()}, "-c", "-O1")
 
 
 def _library(plan: Plan, dtype: str, cpu: Hardware, given: list[Any]) -> Launch:
@@ -90,7 +103,7 @@ def _library(plan: Plan, dtype: str, cpu: Hardware, given: list[Any]) -> Launch:
         stage = _Stage(f"stage{i}", tvm_ffi.structural_hash(function), function)
         objects[f"{i}.o"] = _object(stage, cpu)
         arguments.append(tuple(map(given.index, (*used, *plan.ranges))))
-    files = {"main.o": _main(tuple(arguments), cpu)} | objects
+    files = {"main.o": _main(tuple(arguments), dtype, cpu)} | objects
     library = by_cc(cpu, files, "-shared", "-s", "-nostdlib")
     return Launch(library, list(range(len(given))))
 

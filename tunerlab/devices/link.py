@@ -19,7 +19,7 @@ _HELD_BYTES = 96 << 20  # of packed weights that no kernel uses now, and a later
 
 
 class Link(Protocol):
-    """A connection to a device."""
+    """A connection to a device. A slow one may also have `agrees`, as `RemoteLink` does."""
 
     def hold(self, array: np.ndarray) -> Any:
         """A copy in the device's memory, for as long as the result is kept."""
@@ -94,6 +94,9 @@ class LinkBench:
         for memory in (output := self._outputs[sample], *scratch):
             link.spoil(memory)  # so that no kernel passes on leftovers
         link.run(calls[sample])
+        agrees = getattr(link, "agrees", None)
+        if agrees and agrees(calls[sample][0], output, case.expected[0], case.allowed[0]):
+            return None
         link.read(output, result := np.empty(case.expected[0].size, self._space.operator.dtype))
         return case.mismatch([result.reshape(case.expected[0].shape)])
 

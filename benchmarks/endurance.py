@@ -1,0 +1,65 @@
+"""A session that is killed again and again, and one that goes on for long."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from statistics import median
+
+import numpy as np
+import psutil
+
+import tunerlab as tl
+from benchmarks.harness import family, gigabytes, verdict
+
+_KILLS, _SHORT, _LONG = 50, 500, 5000
+# A trial is finished once the session shows it, so the script says each count that it sees.
+_SCRIPT = """
+import sys, time, tunerlab as tl
+session, seen = tl.start(tl.ops.dense(48, 320, 192), trials=10**6, path=sys.argv[1]), None
+while session.active:
+    if seen != (seen := len(session.journal.contents.trials)):
+        print(seen, flush=True)
+    time.sleep(0.002)
+"""
+
+
+def kills(options):
+    rng, lost, left, before = np.random.default_rng(options.seed), 0, 0, []
+    with tempfile.TemporaryDirectory() as folder:
+        for _ in range(_KILLS):
+            command = [sys.executable, "-c", _SCRIPT, folder]
+            with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+                said = [process.stdout.readline()]
+                time.sleep(rng.uniform(0, 2.5))
+                children = family(process)[1:]
+                process.kill()
+                said += process.stdout.readlines()
+            for child in psutil.wait_procs(children, timeout=3)[1]:
+                with suppress(psutil.NoSuchProcess):
+                    left += child.status() != psutil.STATUS_ZOMBIE
+            now = tl.open(folder).journal.contents.trials
+            lost += max(int(said[-1]) - len(now), 0) + (now[: len(before)] != before)
+            before = now
+    repeated = len(before) - len({str(trial.config) for trial in before})
+    value = f"{lost} of {len(before)} trials lost, {repeated} repeated, {left} processes left"
+    verdict(f"{_KILLS} kills, each resumed", value, "none", not (lost or left or repeated))
+
+
+def long_session(options):
+    session, memory = tl.start(tl.ops.dense(48, 320, 192), trials=_LONG, seed=options.seed), {}
+    trials = session.journal.contents.trials
+    while not session.wait(0.5):
+        memory[len(trials)] = gigabytes(psutil.Process())
+    ends = session.trials.reset_index().groupby("round")[["index", "elapsed_s"]].last()
+    rounds_s = ends["elapsed_s"].diff()
+
+    def around(count):
+        near = (ends["index"] > count - 200) & (ends["index"] <= count)
+        return max(gb for n, gb in memory.items() if n <= count), median(rounds_s[near])
+
+    print("    ", str(session).splitlines()[-1])
+    for name, short, long in zip(("GB", "s a round"), around(_SHORT), around(_LONG), strict=True):
+        value = f"{long:.2f} against {short:.2f}: {long / short:.2f} times"
+        verdict(f"{name}, at {_LONG:,} trials and at {_SHORT}", value, 1.5, long <= 1.5 * short)

@@ -180,12 +180,11 @@ def solved(patterns: tuple[Shape, ...], shapes: tuple[Shape, ...]) -> sizes.Size
     """The sizes of the ranges in a call, or an error that names them."""
     if (found := sizes.solve(patterns, shapes)) is not None:
         return found
-    ranges = sizes.ranges(size for pattern in patterns for size in pattern)
+    ranges = sizes.limits(patterns)
     given, tuned = (" and ".join(str(tuple(s)) for s in own) for own in (shapes, patterns))
     raise ValueError(
         f"the input has shape {given}; this function was tuned for {tuned}"
-        + "".join(f", {own.words}" for own in ranges)
-        + ". Tune again with "
+        f"{ranges}. Tune again with "
         + ("a wider range" if ranges else "an example of that shape, or with dynamic_shapes=")
     )
 

@@ -37,8 +37,8 @@ class Choice:
     ) -> "Choice":
         """With `one_layout`, only of configs that can share their packed weights."""
         table = np.asarray(latencies, float).reshape(len(configs), -1)
-        layouts = [[config.get(name) for name in _PACKING if one_layout] for config in configs]
-        groups = (np.flatnonzero([own == layout for own in layouts]) for layout in layouts)
+        layouts = [tuple(map(config.get, _PACKING * one_layout)) for config in configs]
+        groups = (np.flatnonzero([own == one for own in layouts]) for one in dict.fromkeys(layouts))
         options = (group[few(table[group])] for group in groups)
         chosen = min(options, key=lambda rows: np.log(table[rows].min(axis=0)).mean())
         return cls([configs[i] for i in chosen], table[chosen].argmin(axis=0).tolist())

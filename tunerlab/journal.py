@@ -7,7 +7,7 @@ import json
 import threading
 import warnings
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from operator import itemgetter
 from pathlib import Path
@@ -38,10 +38,13 @@ class NewerFormatError(ValueError):
     pass
 
 
+def first_few(things: list[Any]) -> str:
+    return ", ".join(map(str, things[:10])) + ", ..." * (len(things) > 10)
+
+
 def warn_of_bad_lines(path: Path, bad: list[int]) -> None:
     if bad:
-        named = ", ".join(map(str, bad[:10])) + ", ..." * (len(bad) > 10)
-        warnings.warn(f"{path}: skipped {len(bad)} bad line(s): {named}", stacklevel=3)
+        warnings.warn(f"{path}: skipped {len(bad)} bad line(s): {first_few(bad)}", stacklevel=3)
 
 
 @cache
@@ -63,7 +66,7 @@ class Ranking:
     baselines_s: list[float] | None = None
     task: str | None = None  # of a model
 
-    @property
+    @cached_property
     def choices(self) -> list[dispatch.Choice]:
         """What to run, the best first."""
         return dispatch.ranked(self.configs, self.samples_s or self.latencies_s, bool(self.task))

@@ -77,10 +77,6 @@ class Range(Symbolic):
     high: int
     usual: int
 
-    @property
-    def words(self) -> str:
-        return f"{self.name} from {self.low}" + f" to {self.high}" * (self.high < UNBOUNDED)
-
 
 @dataclass(frozen=True, repr=False)
 class Formula(Symbolic, Op):
@@ -175,6 +171,14 @@ def ranges(sizes: Iterable[Any]) -> tuple[Range, ...]:
             yield from ranges(size.args if isinstance(size, Op) else size)
 
     return tuple(dict.fromkeys(found for size in sizes for found in used(size)))
+
+
+def limits(shapes: Iterable[Any]) -> str:
+    """The ranges that some shapes depend on, in words that can follow those shapes."""
+    return "".join(
+        f", {own.name} from {own.low}" + f" to {own.high}" * (own.high < UNBOUNDED)
+        for own in ranges(map(tuple, shapes))
+    )
 
 
 def solve(patterns: Sequence[Sequence[Size]], shapes: Sequence[Sequence[int]]) -> Sizes | None:

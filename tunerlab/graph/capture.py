@@ -75,10 +75,9 @@ def patterns_of(
             axes = enumerate(dims.axes(spec, x.dim()))
             patterns.append(tuple(dims.size(f"{name}{i}", own, x.shape[i]) for i, own in axes))
     if sizes.solve(patterns, [x.shape for x in examples]) is None:
-        ranges = sizes.ranges(size for pattern in patterns for size in pattern)
         raise ValueError(
             f"the examples have shapes {[tuple(x.shape) for x in examples]}, and dynamic_shapes "
-            f"says {patterns}" + "".join(f", {own.words}" for own in ranges)
+            f"says {patterns}{sizes.limits(patterns)}"
         )
     return tuple(patterns)
 

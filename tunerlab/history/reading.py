@@ -12,7 +12,7 @@ from tunerlab.history import auto_scheduler, autotvm, journals, kernel_tuner, me
 from tunerlab.history.history import History
 from tunerlab.history.log import MALFORMED, Log
 from tunerlab.history.task import Origin, Task
-from tunerlab.journal import FILE_NAME, NewerFormatError, warn_of_bad_lines
+from tunerlab.journal import FILE_NAME, NewerFormatError, first_few, warn_of_bad_lines
 
 PathLike = str | os.PathLike[str]
 _READERS = (autotvm.Reader, auto_scheduler.Reader, metaschedule.Reader, journals.Reader)
@@ -55,7 +55,7 @@ def read_logs(path_or_paths: PathLike | Iterable[PathLike], device: str | None =
     for log in logs:
         warn_of_bad_lines(log.path, log.bad_lines)
     if skipped:
-        names = ", ".join(map(str, list(skipped)[:10])) + ", ..." * (len(skipped) > 10)
+        names = first_few(list(skipped))
         warnings.warn(f"skipped {len(skipped)} file(s) that are no logs: {names}", stacklevel=2)
     tasks = [task for log in logs for task in _named(log, device) if len(task)]
     return History(tasks, {log.path: log.bad_lines for log in logs if log.bad_lines}, skipped)

@@ -8,33 +8,24 @@ from tunerlab.sizes import Index, Op, Size, ceil_div
 from tunerlab.spaces import winograd
 from tunerlab.spaces.copies import copy_row
 from tunerlab.spaces.plan import Access, Buffer, Loop, Nest, Plan, Store, as_given, at_most, nest
-from tunerlab.spaces.template import Form, Template
+from tunerlab.spaces.template import Form
 from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import Conv2d
 
 
-class ChannelsLast(Template):
+class ChannelsLast(winograd.ConvTemplate):
     """Rows are pixels, and columns are output channels."""
 
-    operator: Conv2d
-
     def __init__(self, operator: Conv2d) -> None:
-        op, forms = operator, [("direct", "shared")]
-        if tiles := winograd.tile_sizes(op.largest) if op.in_channels >= 8 else ():
-            forms += [("winograd", "shared"), ("winograd", "local")]
-        named = [{"algorithm": a, "layout": "nhwc", "staging": staging} for a, staging in forms]
-        super().__init__(op, named, {"winograd_tile": tiles} if tiles else {})
+        op = operator
+        tiles = winograd.tile_sizes(op.largest) if op.in_channels >= 8 else ()
+        super().__init__(op, [("nhwc", "shared")], tiles)
         self._channels, self._filters = op.in_channels // op.groups, op.out_channels // op.groups
         # A row of the window is then one run of memory.
         self._is_joined = op.groups == op.dilation[1] == 1
 
-    def ignored(self, form: Form) -> tuple[str, ...]:
-        return () if form["algorithm"] == "winograd" else ("winograd_tile",)
-
-    def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
-        op, lanes = self.operator, knobs["lanes"]
-        if form["algorithm"] == "winograd":
-            return winograd.extents(op, knobs["winograd_tile"], lanes)
+    def _direct_extents(self, form: Form, lanes: Size) -> Extents:
+        op = self.operator
         (height, width), (down, across) = op.output_size, op.kernel
         depth = (across * self._channels,) if self._is_joined else (across, self._channels)
         vectors, used = ceil_div(self._filters, lanes), filled(self._filters, lanes)

@@ -9,12 +9,12 @@ from tunerlab.sizes import Index, Size, ceil_div, may_exceed
 from tunerlab.spaces import winograd
 from tunerlab.spaces.copies import copy_row, transpose
 from tunerlab.spaces.plan import Access, Buffer, Loop, Nest, Plan, Store, at_most, nest
-from tunerlab.spaces.template import Form, Template
+from tunerlab.spaces.template import Form
 from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import Conv2d
 
 
-class Conv(Template):
+class Conv(winograd.ConvTemplate):
     """Tensors come and go as NCHW. Inside, `layout` says which axis the vectors run along.
 
     With `nchw`, rows are output channels and columns are pixels; with `nhwc` it is the reverse.
@@ -22,33 +22,21 @@ class Conv(Template):
     (`local`), or unfolded by each block into the order of use (`panel`).
     """
 
-    operator: Conv2d
-
     def __init__(self, operator: Conv2d) -> None:
         op = operator
         self._padded = any(op.padding)
         # Without a window, the rows of an image join into one long row.
         pointwise = op.kernel == op.stride == (1, 1) and not self._padded
         self._op = replace(op, height=1, width=op.height * op.width) if pointwise else op
-        forms = [("direct", "nchw", "shared"), ("direct", "nchw", "panel")]
+        forms = [("nchw", "shared"), ("nchw", "panel")]
         if op.groups > 1 and self._padded:
-            forms.append(("direct", "nchw", "local"))
+            forms.append(("nchw", "local"))
         if op.out_channels > op.groups:
-            forms.append(("direct", "nhwc", "shared"))
-        tiles = winograd.tile_sizes(op.largest)
-        if tiles:
-            forms += [("winograd", "nhwc", "shared"), ("winograd", "nhwc", "local")]
-        names = ("algorithm", "layout", "staging")
-        named = [dict(zip(names, form, strict=True)) for form in forms]
-        super().__init__(op, named, {"winograd_tile": tiles} if tiles else {})
+            forms.append(("nhwc", "shared"))
+        super().__init__(op, forms, winograd.tile_sizes(op.largest))
 
-    def ignored(self, form: Form) -> tuple[str, ...]:
-        return () if form["algorithm"] == "winograd" else ("winograd_tile",)
-
-    def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
-        op, lanes = self._op, knobs["lanes"]
-        if form["algorithm"] == "winograd":
-            return winograd.extents(op, knobs["winograd_tile"], lanes)
+    def _direct_extents(self, form: Form, lanes: Size) -> Extents:
+        op = self._op
         (height, width), filters = op.output_size, op.out_channels // op.groups
         depth, repeats = (op.in_channels // op.groups, *op.kernel), op.batch * op.groups
         if form["layout"] == "nchw":

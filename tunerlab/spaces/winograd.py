@@ -10,6 +10,7 @@ from tunerlab.sizes import Index, Size, ceil_div, may_exceed
 from tunerlab.spaces import toom_cook
 from tunerlab.spaces.copies import copy_row, transpose
 from tunerlab.spaces.plan import Access, Buffer, Combine, Loop, Nest, Store, as_given, at_most, nest
+from tunerlab.spaces.template import Form, Template
 from tunerlab.spaces.tiling import Extents, Tiling, activate, filled, vector_start
 from tunerlab.workloads.operators import Conv2d
 
@@ -39,11 +40,32 @@ def tile_sizes(op: Conv2d) -> tuple[int, ...]:
     return tuple(filter(worthwhile, range(2, 8)))
 
 
-def extents(op: Conv2d, size: Size, lanes: Size) -> Extents:
-    height, width = op.output_size
-    tiles = op.batch * ceil_div(height, size) * ceil_div(width, size)
-    used = filled(height, size) * filled(width, size) * filled(op.out_channels, lanes)
-    return Extents(tiles, ceil_div(op.out_channels, lanes), (op.in_channels,), filled=used)
+class ConvTemplate(Template):
+    """One whose forms are direct or, where that saves work, Winograd's."""
+
+    operator: Conv2d
+
+    def __init__(self, op: Conv2d, direct: list[tuple[str, str]], tiles: tuple[int, ...]) -> None:
+        """`direct` has the layout and the staging of each direct form."""
+        forms = [("direct", *own) for own in direct]
+        forms += [("winograd", "nhwc", staging) for staging in ("shared", "local") if tiles]
+        named = [dict(zip(("algorithm", "layout", "staging"), own, strict=True)) for own in forms]
+        super().__init__(op, named, {"winograd_tile": tiles} if tiles else {})
+
+    def ignored(self, form: Form) -> tuple[str, ...]:
+        return () if form["algorithm"] == "winograd" else ("winograd_tile",)
+
+    def extents(self, form: Form, knobs: Mapping[str, Size]) -> Extents:
+        op, lanes = self.operator, knobs["lanes"]
+        if form["algorithm"] == "direct":
+            return self._direct_extents(form, lanes)
+        (height, width), size = op.output_size, knobs["winograd_tile"]
+        tiles = op.batch * ceil_div(height, size) * ceil_div(width, size)
+        used = filled(height, size) * filled(width, size) * filled(op.out_channels, lanes)
+        return Extents(tiles, ceil_div(op.out_channels, lanes), (op.in_channels,), filled=used)
+
+    @abstractmethod
+    def _direct_extents(self, form: Form, lanes: Size) -> Extents: ...
 
 
 class Winograd(ABC):

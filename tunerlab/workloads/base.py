@@ -206,7 +206,7 @@ class Builtin(Operator, ABC):
         place = "streamed" if self.streamed else "chained" * self.chained
         rare = (place, self.dtype * (self.dtype != "float32"))
         name = " ".join(part for part in (*parts, *extras, *rare) if part)
-        return ", ".join([name, *(own.words for own in self.ranges)])
+        return name + sizes.limits([self.ranges])
 
     def _with_bias(self, weight: Shape) -> dict[str, Shape]:
         return {"weight": weight} | ({"bias": weight[:1]} if self.bias else {})

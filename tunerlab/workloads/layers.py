@@ -104,7 +104,7 @@ def _dynamic(shape: Shape, dynamic_shapes: Any) -> Shape:
         return shape
     (pattern,) = dims.applied(dynamic_shapes, [shape])
     if sizes.solve([pattern], [shape]) is None:
-        ranges = "".join(f", {own.words}" for own in sizes.ranges(pattern))
+        ranges = sizes.limits([pattern])
         raise ValueError(
             f"the example has shape {shape}, and dynamic_shapes says {pattern}{ranges}"
         )

@@ -34,7 +34,7 @@ def notebooks(options):
     for path in _NOTEBOOKS:
         with tempfile.TemporaryDirectory() as folder, _one_core():
             (copy := Path(folder, path.name)).write_bytes(path.read_bytes())
-            began, command = time.monotonic(), ["-m", "jupyter", "execute", "--log-level=ERROR"]
+            began, command = time.monotonic(), ["-m", "jupyter", "execute"]
             with psutil.Popen(
                 [options.python, *command, copy], stderr=subprocess.DEVNULL
             ) as process:

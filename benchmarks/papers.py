@@ -11,15 +11,19 @@ import tunerlab as tl
 from benchmarks.harness import verdict
 from benchmarks.recordings import load, side_by_side
 from tunerlab.search.guided import Guided
+from tunerlab.transfer.controller import Controlled
 from tunerlab.transfer.results import Comparison
 
 TRIALS, SMALL, SEEDS = 96, 16, 3
 
 
 class InEights(Guided):
-    """The batches of Moses's controller, without the controller."""
+    """The batches and the random picks of Moses's controller, without the controller."""
 
     batch = 8
+
+    def __init__(self):
+        super().__init__(Controlled().exploration)
 
 
 METHODS = {  # strategy, cost model, whether it has history

@@ -7,6 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+pytestmark = pytest.mark.side_by_side
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 SOLUTIONS = dict(
@@ -27,8 +28,15 @@ def with_solutions(path):
     return notebook
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_and_its_exercises(path, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "offline"), [*((path.stem, False) for path in NOTEBOOKS), (NOTEBOOKS[-1].stem, True)]
+)
+def test_a_notebook_and_its_exercises(name, offline, tmp_path, monkeypatch):
+    path = FOLDER / f"{name}.ipynb"
+    monkeypatch.setenv("TUNERLAB_NOTEBOOK_SECONDS", "6")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # or it would wait for other tests' sessions
+    if offline:
+        monkeypatch.setenv("TUNERLAB_DATA", str(tmp_path))
     notebook = NotebookClient(with_solutions(path), store_widget_state=False).execute(cwd=tmp_path)
     checks = [cell for cell in notebook.cells if cell.metadata.get("tags") == ["check"]]
     said = ["".join(own.get("text", "") for own in cell.outputs) for cell in checks]

@@ -18,10 +18,10 @@ class Guided:
 
     A third of the later trials are single-knob changes to the fastest. From `descent` of the
     budget on, most are: a coordinate descent, in the order that the model predicts.
-    `exploration` is the share of random picks.
+    `exploration` is the share of random picks, which a model's own doubt makes needless.
     """
 
-    def __init__(self, exploration: float = 0.03, descent: float = 0.7) -> None:
+    def __init__(self, exploration: float = 0.0, descent: float = 0.7) -> None:
         self.exploration, self.descent = exploration, descent
         self._pool: Candidates | None = None
         self._choices: list[np.ndarray] = []

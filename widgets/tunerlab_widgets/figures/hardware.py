@@ -98,6 +98,7 @@ def same_configs(source: Any) -> Data:
     ]
     counts = Counter(config for table in speeds for config in table)
     configs = [config for config, _ in counts.most_common(48)]
+    configs.sort(key=lambda config: [str(value).zfill(12) for _, value in config])
     varied = [n for n, _ in configs[0] if len({dict(config).get(n) for config in configs}) > 1]
     labels = [style.text(" x ".join(str(dict(c).get(n)) for n in varied)) for c in configs]
     names = [f"{style.wrapped(r.task.device, 32, 1)} ({style.duration(_best_s(r))})" for r in own]

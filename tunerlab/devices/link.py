@@ -73,11 +73,11 @@ class LinkBench:
 
     def _constant(self, array: np.ndarray) -> Any:
         """Many configs share a layout, and sending it may take longer than all else in a trial."""
-        sent = self._sent
-        sent[id(array)] = sent.pop(id(array), None) or (array, self._link.hold(array))
+        sent, key = self._sent, id(array)
+        sent[key] = sent.pop(key) if key in sent else (array, self._link.hold(array))
         while len(sent) > 1 and sum(own.nbytes for own, _ in sent.values()) > _HELD_BYTES:
             del sent[next(iter(sent))]
-        return sent[id(array)][1]
+        return sent[key][1]
 
     def measure(self, key: Hashable, bests_s: Any) -> tuple[list[float], str | None]:
         latencies_s, count = [], len(self._cases)

@@ -54,7 +54,8 @@ def evaluate(
         raise ValueError("there is nothing to test: the history has no such task with a success")
     rng, rows, method = np.random.default_rng(seed), [], Method(cost_model=cost_model)
     folds = list(divide(tasks, tested, shots, rng))
-    with tqdm(total=sum(len(fold.cases) for fold in folds), desc=split, disable=None) as bar:
+    total = sum(len(fold.cases) for fold in folds)
+    with tqdm(total=total, desc=split, leave=False, disable=None) as bar:
         for fold in folds:
             taught = thin(fold.history, prune, rng) if prune and fold.history else fold.history
             for case in fold.cases:

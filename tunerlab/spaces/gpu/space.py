@@ -13,6 +13,7 @@ from tunerlab.spaces.plan import Plan
 from tunerlab.spaces.planned import PlannedSpace, down_to
 from tunerlab.spaces.space import Config
 from tunerlab.workloads.base import MAX_ELEMENTS
+from tunerlab.workloads.operators import BatchMatmul, Conv2d, Dense
 
 _SPLITS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 18, 24, 32)
 _MAX_UNROLLED = 512  # multiply-adds in a loop body; the time to compile grows with it
@@ -35,6 +36,7 @@ def _rounded(extent: int) -> int:
 class GpuSpace(PlannedSpace):
     """Its knobs depend on the operator alone, so that results carry from one GPU to another."""
 
+    operator: Dense | BatchMatmul | Conv2d
     hardware: Gpu
     major = ("unit", "buffers")
     block_knobs = ("threads_m", "threads_n", "tile_k", "split_k")

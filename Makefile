@@ -10,8 +10,8 @@ lab: $(VENV)/.app
 
 test: $(VENV)/.dev
 	command -v chromium >/dev/null || $(BIN)/playwright install chromium
-	$(BIN)/pytest -m "not side_by_side"
-	$(BIN)/pytest -m side_by_side --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m alone
+	$(BIN)/pytest -m "not alone" --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
 import os
+import signal
+import tempfile
 import time
 from pathlib import Path
 
@@ -40,6 +42,16 @@ def new_search(space, strategy=None, cost_model=None, seed=0, history=()):
 def assert_matches(result, expected):
     scale = expected[expected.isfinite()].abs().max().item()
     torch.testing.assert_close(result, expected.detach(), rtol=0, atol=1e-4 * scale, equal_nan=True)
+
+
+def pytest_configure():
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_turns(tmp_path_factory):
+    """Tests that run side by side must not spend their budgets on waiting for each other."""
+    os.environ["TMPDIR"] = tempfile.tempdir = str(tmp_path_factory.mktemp("t"))
 
 
 @pytest.fixture(autouse=True)

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tempfile
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -11,6 +12,7 @@ import psutil
 # Ray reads these as it is imported. The second keeps it to loopback.
 os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 os.environ |= {"RAY_AUTH_MODE": "disabled", "RAY_health_check_period_ms": "500"}
+os.environ["RAY_TMPDIR"] = tempfile.gettempdir()  # a short one, for the paths of its sockets
 OURS = ("-m", "tunerlab", "serve", "--port")
 STOCK = (
     "-c",

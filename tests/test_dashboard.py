@@ -10,6 +10,8 @@ import pytest
 from conftest import until
 from jupyter import Board, ask, expect, lab, run_cell, wait_for_the_kernel
 
+pytestmark = pytest.mark.alone
+
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 IMPORTS = "import tunerlab as tl\nfrom tunerlab_widgets import *\n"
 CELLS = {

@@ -12,6 +12,8 @@ from tunerlab.devices.local import LocalRunner
 from tunerlab.trial import Measurement
 from tunerlab.workloads import cases
 
+pytestmark = pytest.mark.alone
+
 
 def test_each_fault_is_one_failed_trial_with_its_cause(start):
     session = start(OPERATOR, device=FaultyCPU(), strategy=InOrder([1, 7, 2, 3, 4, 5, 6, 8]))

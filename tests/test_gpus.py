@@ -22,7 +22,6 @@ from tunerlab.search.registry import COST_MODELS
 from tunerlab.spaces.registry import space_for
 from tunerlab_widgets import figures, report
 
-pytestmark = pytest.mark.side_by_side
 H100, HALF = PUBLISHED["h100"], {"dtype": "float16", "unit": "tensor"}
 
 

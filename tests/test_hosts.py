@@ -4,9 +4,12 @@ import subprocess
 import sys
 
 import logs
+import pytest
 from conftest import until
 from jupyter import Board, browser, expect, lab, run_cell
 from test_dashboard import CELLS, HOSTILE, IMPORTS
+
+pytestmark = pytest.mark.alone
 
 
 def test_in_notebook_7_the_curve_moves_while_a_later_cell_runs(tmp_path):

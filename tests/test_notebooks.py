@@ -7,7 +7,6 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-pytestmark = pytest.mark.side_by_side
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NOTEBOOKS = sorted(FOLDER.glob("*.ipynb"))
 SOLUTIONS = dict(
@@ -34,7 +33,6 @@ def with_solutions(path):
 def test_a_notebook_and_its_exercises(name, offline, tmp_path, monkeypatch):
     path = FOLDER / f"{name}.ipynb"
     monkeypatch.setenv("TUNERLAB_NOTEBOOK_SECONDS", "6")
-    monkeypatch.setenv("TMPDIR", str(tmp_path))  # or it would wait for other tests' sessions
     if offline:
         monkeypatch.setenv("TUNERLAB_DATA", str(tmp_path))
     notebook = NotebookClient(with_solutions(path), store_widget_state=False).execute(cwd=tmp_path)

@@ -26,7 +26,6 @@ from tunerlab.spaces.packing import Packer
 from tunerlab.spaces.registry import space_for
 from tunerlab.workloads import cases
 
-pytestmark = pytest.mark.side_by_side
 SMALL = tl.ops.dense(24, 96, 80, bias=True, activation="relu")
 needs_arm = pytest.mark.skipif(
     not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),

@@ -8,6 +8,8 @@ import pytest
 import tunerlab as tl
 from tunerlab.devices import quiet
 
+pytestmark = pytest.mark.alone
+
 
 @pytest.fixture
 def session(tmp_path):

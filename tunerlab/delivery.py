@@ -80,12 +80,11 @@ def routine(
 ) -> Routine:
     """The `codes` of a choice, with one layer's weights packed for them."""
     pack = Packer({name: weight.numpy() for name, weight in weights.items()})
-    limits = [part.operator.flops for part in space.parts]
     return Routine(
         space.operator,
         [code for code, _ in built],
         [pack(plan) if plan else [] for _, plan in built],
-        list(zip(limits, choice.by_sample, strict=True)),
+        choice.limits([part.operator.flops for part in space.parts]),
     )
 
 
@@ -116,7 +115,7 @@ def deliver(
     space: Space,
     choices: Sequence[Choice],
     fallback: bool,
-    index: int,
+    index: int = 0,
 ) -> Compiled:
     """The first of `choices` that is right with these weights. Call it with the CPU's turn."""
     operator = workload.operator

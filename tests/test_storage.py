@@ -170,6 +170,15 @@ def test_results_from_elsewhere_guide_but_are_not_shown_as_ours(original, folder
     assert session.summary().statuses == {"ok": 2}
 
 
+def test_a_gpus_journal_of_format_1_opens_whole_without_that_gpu(tmp_path):
+    session = tl.open(
+        shutil.copytree(Path(__file__).parent / "formats/1-gpu", tmp_path / "session")
+    )
+    assert list(session.trials["status"]) == ["ok"] * 2
+    assert session.summary().raced
+    assert session.compile(fallback=False).config == session.summary().config
+
+
 def test_format_1_opens_whole(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "formats" / "1", tmp_path / "session")
     session = tl.open(folder)

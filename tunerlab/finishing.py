@@ -43,7 +43,7 @@ def layer(
 ) -> Compiled:
     with driver.alone(), driver.writing():
         choices, race = _choices(driver, loop), loop.ranking() if loop.is_decided() else None
-        if choices and getattr(loop.measurer, "is_remote", False):
+        if choices and loop.is_remote:
             fast = delivery.for_elsewhere(workload, weights, loop.space, choices[0], race)
             is_slower = race and (race.baseline_s or math.inf) < geometric_mean(race.chosen_s)
             if fallback and is_slower and isinstance(workload.operator, Builtin):
@@ -52,8 +52,8 @@ def layer(
             return fast
         if choices:
             with turns.turn():
-                index = getattr(loop.measurer, "index", 0)
-                return delivery.deliver(workload, weights, loop.space, choices, fallback, index)
+                rest = loop.space, choices, fallback, loop.gpu_index
+                return delivery.deliver(workload, weights, *rest)
         why = loop.why_none_succeeded()
     if not fallback or isinstance(workload.operator, Function):
         raise RuntimeError(f"there is no kernel: {why}")
@@ -82,7 +82,7 @@ def model(driver: Driver, workload: Workload, cpu: Hardware, fallback: bool) -> 
                 fast, profile = assemble(workload.captured, winners, cpu, fallback)
         except LeftToPyTorchError as why:
             return delivery.in_pytorch(workload, {}, str(why))
-        if profile:
+        if profile and not any(loop.is_remote for loop in loops):  # it was timed here
             driver.note(
                 "profile", trials=len(driver.journal.contents.trials_on(cpu.name)), **profile
             )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,9 @@ from tunerlab.devices.opencl import OpenCL
 from tunerlab.program import Program
 from tunerlab.routine import Code
 from tunerlab.sizes import Range
+from tunerlab.spaces.gpu.blocking import VECTOR_BYTES
 
-_VECTOR_BYTES = 16
+_MAX_LENGTH = 1 << 30  # indices have 32 bits, and a block may overhang
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +35,17 @@ class GpuCode(Code):
         return Program.from_json(self.source).map(lambda text: link.load(device.compile(text)))
 
 
-def _split(arguments: tuple[Any, ...], ranges: tuple[Range, ...]) -> tuple[Any, Any]:
-    cut = len(arguments) - len(ranges)
-    return arguments[:cut], arguments[cut:]
+def _shaped(
+    program: Program, ranges: tuple[Range, ...], arguments: Any
+) -> tuple[Any, Any, Program]:
+    """A call's tensors and constants, its sizes, and the program for those."""
+    given, sizes = arguments[: (cut := len(arguments) - len(ranges))], arguments[cut:]
+    if ranges:  # one with no end may be given anything
+        program = program.at(dict(zip(ranges, sizes, strict=True)))
+        lengths = [x.numel() for x in given if isinstance(x, torch.Tensor)]
+        if max(*lengths, *(length for length, _ in program.scratch)) > _MAX_LENGTH:
+            raise ValueError(f"a GPU kernel takes up to {_MAX_LENGTH:,} elements; split the batch")
+    return given, sizes, program
 
 
 class CudaCode(GpuCode):
@@ -51,13 +60,11 @@ class CudaCode(GpuCode):
 
     def callable(self, ranges: tuple[Range, ...]) -> Callable[..., None]:
         link, program = self._ready
-        shaped = lru_cache(1024)(lambda sizes: program.at(dict(zip(ranges, sizes, strict=True))))
 
         def call(*arguments: Any) -> None:
-            tensors, sizes = _split(arguments, ranges)
-            own, first = shaped(sizes), tensors[0]
-            tensors = [x.clone() if x.data_ptr() % _VECTOR_BYTES else x for x in tensors]
-            scratch = [first.new_empty(n, dtype=getattr(torch, dtype)) for n, dtype in own.scratch]
+            tensors, sizes, own = _shaped(program, ranges, arguments)
+            tensors = [x.clone() if x.data_ptr() % VECTOR_BYTES else x for x in tensors]
+            scratch = [tensors[0].new_empty(n, dtype=getattr(torch, t)) for n, t in own.scratch]
             with link.current():
                 stream = torch.cuda.current_stream(self.index).cuda_stream
                 link.start(own.bound([*tensors, *scratch, *sizes]), stream)
@@ -81,9 +88,8 @@ class OpenCLCode(GpuCode):
         link, program = self._ready
 
         def call(*arguments: Any) -> None:
-            given, sizes = _split(arguments, ranges)
+            given, sizes, own = _shaped(program, ranges, arguments)
             *inputs, output = (x.numpy() for x in given if isinstance(x, torch.Tensor))
-            own = program.at(dict(zip(ranges, sizes, strict=True)))
             held = [*map(link.hold, inputs), result := link.room(output.size, output.dtype)]
             scratch = (link.room(*need) for need in own.scratch)
             link.run(own.bound([*held, *given[len(held) :], *scratch, *sizes]))

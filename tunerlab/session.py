@@ -335,6 +335,8 @@ class Session:
         operator = self.workload.operator
         if not (isinstance(operator, Builtin) and operator.ranges):
             raise ValueError(f"{operator.name} has one shape; tune it with dynamic_shapes=")
+        if self._loop.is_remote:
+            raise ValueError(f"sweep() times on this machine, not on {self._loop.device}")
         fast = self.compile(fallback=False)
         with self._driver.alone(), self._driver.writing(), turns.turn():
             rows = sweep.beside_pytorch(fast, self.workload, sweep.steps(operator), passes=4)

@@ -158,7 +158,9 @@ def _records(
             yield done[-1]
     good = sorted((r for r in done if r["latency_s"]), key=lambda record: record["latency_s"])
     held = [record["config"] for record in good if record["config"] in task["configs"]][:_FINALISTS]
-    if held:
+    if (
+        held and held[0] == good[0]["config"]
+    ):  # or the race would leave out an earlier bundle's best
         heats = child.call(_race, [(c, programs[task["configs"].index(c)]) for c in held])
         table = [([heat[i] for heat in heats], i) for i in range(len(held))]
         table.sort(key=lambda row: geometric(row[0]))
@@ -200,7 +202,7 @@ def _run(manifest: Any, folder: Path, results: Path, index: int, child: _Child) 
         journal.parent.mkdir(parents=True, exist_ok=True)
         with journal.open("a", buffering=1) as file:
             print("" if before else json.dumps(header), json.dumps(run), sep="\n", file=file)
-            said = "no candidate succeeded"
+            said = "no new winner"
             for record in _records(
                 task, space_for(operator, wanted), device, child, folder, before
             ):

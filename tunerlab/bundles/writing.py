@@ -142,4 +142,4 @@ def _search(space: PlannedSpace, strategy: Any, cost_model: Any, history: Any, s
 def _batch(search: Search, count: int) -> Candidates:
     if not len(batch := search.ask(count)):
         raise ValueError(f"{search.space.operator.name} has no config left to measure")
-    return batch
+    return batch + search.trials.fastest(2)  # which the new ones must beat in the race

@@ -205,11 +205,3 @@ def test_a_python_range_has_just_its_own_sizes():
 def test_bad_ranges_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
-
-
-def test_between_two_samples_the_kernels_change_where_their_latencies_cross():
-    small, large = {"tile_m": 1}, {"tile_m": 8}
-    choice = dispatch.Choice.among([small, large], [[1, 8, 64], [4, 4, 16]])
-    limits = choice.limits([10, 80, 640])
-    picks = [choice.configs[dispatch.position(limits, flops)] for flops in (1, 39, 41, 10_000)]
-    assert picks == [small, small, large, large]

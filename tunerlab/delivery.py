@@ -80,11 +80,12 @@ def routine(
 ) -> Routine:
     """The `codes` of a choice, with one layer's weights packed for them."""
     pack = Packer({name: weight.numpy() for name, weight in weights.items()})
+    limits = [part.operator.flops for part in space.parts]
     return Routine(
         space.operator,
         [code for code, _ in built],
         [pack(plan) if plan else [] for _, plan in built],
-        choice.limits([part.operator.flops for part in space.parts]),
+        list(zip(limits, choice.by_sample, strict=True)),
     )
 
 

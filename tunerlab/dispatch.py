@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -27,17 +26,10 @@ def few(latencies: np.ndarray, most: int = MOST_KERNELS, gain: float = _WORTHWHI
 
 @dataclass(frozen=True)
 class Choice:
-    """Configs, and the position of the one that runs each sampled shape. `reach` is how far each
-    sample's config stays the faster, as a share of the way to the next sample."""
+    """Configs, and the position of the one that runs each sampled shape."""
 
     configs: Sequence[dict[str, Any]]
     by_sample: Sequence[int]
-    reach: Sequence[float] = ()
-
-    def limits(self, flops: Sequence[float]) -> list[tuple[float, int]]:
-        """From the samples' FLOPs to the most that each config runs, and its position."""
-        between = [a * (b / a) ** r for (a, b), r in zip(pairwise(flops), self.reach, strict=False)]
-        return list(zip([*between, *flops[len(between) :]], self.by_sample, strict=True))
 
     @classmethod
     def among(
@@ -49,17 +41,7 @@ class Choice:
         groups = (np.flatnonzero([own == one for own in layouts]) for one in dict.fromkeys(layouts))
         options = (group[few(table[group])] for group in groups)
         chosen = min(options, key=lambda rows: np.log(table[rows].min(axis=0)).mean())
-        logs, at = np.log(table[chosen]), np.arange(table.shape[1] - 1)
-        best = logs.argmin(axis=0)
-        # Where the lines between two samples cross.
-        ahead, behind = (np.abs(logs[best[1:], i] - logs[best[:-1], i]) for i in (at, at + 1))
-        reach = ahead / (ahead + behind + 1e-9)
-        return cls([configs[i] for i in chosen], best.tolist(), reach.tolist())
-
-
-def position(limits: Sequence[tuple[float, int]], flops: float) -> int:
-    """Of the first whose limit is not passed; any larger shape takes the last."""
-    return next((at for limit, at in limits if flops <= limit), limits[-1][1])
+        return cls([configs[i] for i in chosen], table[chosen].argmin(axis=0).tolist())
 
 
 def ranked(

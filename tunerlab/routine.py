@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from tunerlab import arrays, dispatch
+from tunerlab import arrays
 from tunerlab.hardware import supported_isas, usable_cores
 from tunerlab.sizes import Range, Sizes, evaluate
 from tunerlab.workloads.base import Operator
@@ -67,7 +67,8 @@ class Code:
 
 @dataclass(frozen=True, eq=False)
 class Routine:
-    """`constants` go with `codes`. `choices` are what `Choice.limits` gives."""
+    """`constants` go with `codes`. A shape takes the code of the first of `choices` whose limit
+    its FLOPs are within, and any larger shape takes that of the last."""
 
     operator: Operator
     codes: Sequence[Code]
@@ -77,7 +78,7 @@ class Routine:
     def position(self, sizes: Sizes) -> int:
         """Which of `codes` runs a shape."""
         work = evaluate(getattr(self.operator, "work", 0), sizes) if len(self.codes) > 1 else 0
-        return dispatch.position(self.choices, work)
+        return next((at for limit, at in self.choices if work <= limit), self.choices[-1][1])
 
     def bind(self, sizes: Sizes) -> tuple[Code, Callable[..., None], list[Any]]:
         """A shape's code, its kernel, and the arguments that follow the inputs and the output."""

@@ -46,7 +46,7 @@ def usual_sizes(source: Any) -> Sizes:
 
 
 def _sample(space: PlannedSpace, sizes: Sizes) -> int:
-    """The first sampled shape that is as large."""
+    """The sampled shape whose kernel also runs this one."""
     limits = [part.operator.flops for part in space.parts]
     return int(np.searchsorted(limits[:-1], space.operator.at(sizes).flops))
 
@@ -69,8 +69,7 @@ def _config(run: Run, space: PlannedSpace, sizes: Sizes) -> Config:
         choice = dispatch.Choice.among([t.config for t in timed], [t.samples_s for t in timed])
     else:
         choice = _predicted(space)
-    limits = choice.limits([part.operator.flops for part in space.parts])
-    return choice.configs[dispatch.position(limits, space.operator.at(sizes).flops)]
+    return choice.configs[choice.by_sample[_sample(space, sizes)]]
 
 
 def cover(source: Any, **sizes: int) -> Cover:

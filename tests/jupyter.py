@@ -114,12 +114,12 @@ class Board:
     def block(self, name):
         return self.el.locator(f"[data-block='{name}']")
 
-    def _settle(self):
+    def settle(self):
         expect(self.el.locator("[aria-busy]")).to_have_count(0)
 
     def press(self, label):
         self.el.get_by_role("button", name=label, exact=True).click()
-        self._settle()
+        self.settle()
 
     def set(self, label, value):
         field = self.el.get_by_label(label, exact=True)
@@ -128,7 +128,7 @@ class Board:
         else:
             field.fill(str(value))
             field.blur()
-        self._settle()
+        self.settle()
 
     def tab(self, name, *figures):
         """Open a tab, and wait for some of its figures."""

@@ -265,6 +265,7 @@ def test_transfer_is_run_from_the_page(show):
     page, block = board.page, board.block("curves")
     board.tab("Transfer", "matrix")
     block.get_by_label("Target").select_option(index=1)
+    board.settle()  # the sources to choose from follow the target
     block.get_by_role("checkbox").first.check()
     block.get_by_label("AutoTVM's trees").check()
     board.set("Trials", 6)

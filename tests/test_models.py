@@ -21,7 +21,7 @@ from torch.nn import functional
 import tunerlab as tl
 from tunerlab.graph.steps import Call, Launch
 
-pytestmark = pytest.mark.usefixtures("no_grad")
+pytestmark = [pytest.mark.alone, pytest.mark.usefixtures("no_grad")]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -220,8 +220,6 @@ def test_an_exported_file_is_tuned_from_a_shell_and_runs_in_a_bare_process(tmp_p
     assert "1 of 1 tasks are tuned" in said
     script = """
 import sys, safetensors.torch, torch, tunerlab as tl
-
-pytestmark = pytest.mark.alone
 data, fast = safetensors.torch.load_file("data"), tl.load("fast")
 for rows in (1, 5, 9):
     torch.testing.assert_close(fast(data["x"][:rows]), data["y"][:rows])

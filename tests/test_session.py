@@ -14,6 +14,7 @@ from conftest import assert_matches, until, workers
 
 import tunerlab as tl
 
+pytestmark = pytest.mark.alone
 SMALL = tl.ops.dense(16, 48, 64)
 
 
@@ -194,8 +195,6 @@ before = state()
 import tunerlab as tl
 assert not {"torch", "tvm", "numpy", "pandas"} & set(sys.modules) and state() == before
 import torch, xgboost
-
-pytestmark = pytest.mark.alone
 before, rng, threads = state(), torch.get_rng_state(), torch.get_num_threads()
 tl.tune(tl.ops.dense(64, 64, 64), trials=4).compile(fallback=False)(torch.ones(64, 64))
 assert state() == before and threads == torch.get_num_threads()

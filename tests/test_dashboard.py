@@ -188,8 +188,9 @@ def test_the_search_is_changed_and_a_config_is_tried_by_hand(show):
     }.items():
         board.set("Code", kind)
         expect(board.block("code").locator("pre")).to_contain_text(words)
-    board.set("Trial", 1)
-    expect(board.block("trial").locator("th").nth(1)).to_have_text("Trial 1")
+    slower = ask(page, "int(session.trials['latency_s'][:2].idxmax()) + 1")
+    board.set("Trial", slower)
+    expect(board.block("trial").locator("th").nth(1)).to_have_text(f"Trial {slower}")
     board.press("Best")
     expect(board.block("trial")).to_contain_text("the fastest so far")
     board.press("Stop")

@@ -1,11 +1,12 @@
 """What a GPU is made of, as far as schedules and cost models care."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from tunerlab import specs
+from tunerlab.hardware import Hardware
 from tunerlab.sizes import Size, ceil_div
 from tunerlab.specs import Specs
 
@@ -55,6 +56,11 @@ class Gpu:
         by_registers = self.core_registers // (threads * ceil_div(registers, 8) * 8)
         by_memory = self.core_shared_bytes // shared_bytes
         return np.maximum(np.minimum(np.minimum(by_threads, by_registers), by_memory), 1)
+
+
+def stored_hardware(fields: dict[str, Any]) -> Hardware | Gpu:
+    """Reverse `dataclasses.asdict`, for either kind."""
+    return (Gpu if "api" in fields else Hardware)(**fields)
 
 
 def _nvidia(model: str, capability: int, cores: int, threads: int, kib: int, mib: int) -> Gpu:

@@ -18,7 +18,7 @@ import orjson
 
 from tunerlab import dispatch
 from tunerlab.budget import Budget
-from tunerlab.gpu import Gpu
+from tunerlab.gpu import Gpu, stored_hardware
 from tunerlab.hardware import Hardware
 from tunerlab.trial import COLUMNS, Trial
 
@@ -127,7 +127,7 @@ class Contents:
             # Another compiler makes other code of the same config, as another CPU would run it.
             tvm = record["versions"]["apache-tvm"]
             self._suffix = "" if tvm == versions()["apache-tvm"] else f" with TVM {tvm}"
-            hardware = (Gpu if "api" in record["hardware"] else Hardware)(**record["hardware"])
+            hardware = stored_hardware(record["hardware"])
             self.device = hardware.name + self._suffix
             self.devices[self.device] = hardware
         elif kind == "header" and record["format"] > FORMAT:

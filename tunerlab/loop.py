@@ -50,10 +50,8 @@ class Loop:
         # What earlier sessions found for this very task and device, which is measured first.
         same = [t for t in history or () if task and _is_of(t.space, space)]
         self.known = [config for t in same for config in t.fastest(2) if space.has(config)]
-        self.runner, self.is_remote = (
-            device.runner(space, clock),
-            getattr(device, "is_remote", False),
-        )
+        self.runner = device.runner(space, clock)
+        self.is_remote: bool = getattr(device, "is_remote", False)
         self.gpu_index: int = getattr(device, "index", 0)
         self.device = space.hardware.name
         self.search = Search(space, *plug_ins, np.random.default_rng(seed), history)

@@ -25,7 +25,7 @@ from tunerlab.devices.cuda import CUDA
 from tunerlab.devices.link import LinkBench
 from tunerlab.devices.linked import LinkedDevice
 from tunerlab.devices.opencl import OpenCL
-from tunerlab.gpu import Gpu
+from tunerlab.gpu import Gpu, stored_hardware
 from tunerlab.hardware import Hardware
 from tunerlab.program import Program
 from tunerlab.spaces.registry import space_for
@@ -158,9 +158,8 @@ def _records(
             yield done[-1]
     good = sorted((r for r in done if r["latency_s"]), key=lambda record: record["latency_s"])
     held = [record["config"] for record in good if record["config"] in task["configs"]][:_FINALISTS]
-    if (
-        held and held[0] == good[0]["config"]
-    ):  # or the race would leave out an earlier bundle's best
+    # A race that left out an earlier bundle's best would name the wrong winner.
+    if held and held[0] == good[0]["config"]:
         heats = child.call(_race, [(c, programs[task["configs"].index(c)]) for c in held])
         table = [([heat[i] for heat in heats], i) for i in range(len(held))]
         table.sort(key=lambda row: geometric(row[0]))
@@ -189,7 +188,7 @@ def _stored(journal: Path) -> list[Any]:
 
 
 def _run(manifest: Any, folder: Path, results: Path, index: int, child: _Child) -> None:
-    wanted = (Gpu if "api" in manifest["hardware"] else Hardware)(**manifest["hardware"])
+    wanted = stored_hardware(manifest["hardware"])
     device = _device(wanted, index, folder)
     for task in manifest["tasks"]:
         operator = from_description(task["workload"]["operator"])

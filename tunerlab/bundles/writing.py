@@ -64,6 +64,8 @@ def bundle(
         raise ValueError(
             f"a bundle takes layers and operators of tl.ops, not {other.operator.name}"
         )
+    if history is not None and not isinstance(history, bool):
+        history = as_history(history)  # its files are read once, not twice for each workload
     with replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as file:
         file.writestr("__main__.py", _MAIN)
         for source in sorted(_PACKAGE.rglob("*.py")):
@@ -133,7 +135,7 @@ def _search(space: PlannedSpace, strategy: Any, cost_model: Any, history: Any, s
     strategy, model = plug_ins(strategy, cost_model)
     lessons = api.past(history, model)(space)
     search = Search(space, strategy, model, np.random.default_rng(seed), lessons)
-    for task in as_history(history).tasks if lessons else ():
+    for task in history.tasks if lessons else ():
         if task.operator == space.operator and kind(task.origin.hardware) == kind(space.hardware):
             search.tell(Trials(space, space.rows(task.measured), task.measured.latency_s))
     return search

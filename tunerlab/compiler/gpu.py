@@ -131,7 +131,7 @@ class _Writer(lowering.Writer):
 
 def schedule(stage: p.Nest, plan: p.Plan, dtype: str) -> tuple[s_tir.Schedule, list[Any]]:
     """With the buffers and the ranges that it takes."""
-    used = p.buffers((stage,), "input", "output", "constant", "shared")
+    used = p.stage_arguments(stage)
     sch = lowering.scheduled(_Writer(dtype, plan.ranges), (stage,), used)
     for loop, axis in zip(sch.get_loops(sch.get_sblock("kernel")), _AXES.values(), strict=True):
         sch.bind(loop, axis)

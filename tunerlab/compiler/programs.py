@@ -16,7 +16,7 @@ from tunerlab.hardware import Hardware
 from tunerlab.sizes import Sizes, shape_at
 from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.peak import peak_plan
-from tunerlab.spaces.plan import Buffer, Plan, buffers
+from tunerlab.spaces.plan import Buffer, Plan, buffers, stage_arguments
 from tunerlab.spaces.space import Config, Space
 from tunerlab.spaces.template import TemplateSpace
 
@@ -88,7 +88,7 @@ class StagedBuilder:
         """From a plan's inputs, output and constants, and the sizes of its ranges, to a call."""
         stages = []
         for stage in plan.stages:
-            used = buffers((stage,), "input", "output", "constant", "shared")
+            used = stage_arguments(stage)
             sch = lowering.schedule((stage,), used, plan.ranges, self._dtype)
             key = tvm_ffi.structural_hash(sch.mod)
             known = self._stages.pop(key, None)

@@ -20,7 +20,7 @@ from tunerlab.compiler import codegen, gpu, lowering
 from tunerlab.gpu import Gpu
 from tunerlab.hardware import Hardware
 from tunerlab.program import Launch, Program
-from tunerlab.spaces.plan import Plan, buffers
+from tunerlab.spaces.plan import Plan, buffers, stage_arguments
 from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Config
 
@@ -98,7 +98,7 @@ def _main(arguments: tuple[tuple[int, ...], ...], dtype: str, cpu: Hardware) -> 
 def _library(plan: Plan, dtype: str, cpu: Hardware, given: list[Any]) -> Launch:
     objects, arguments = {}, []
     for i, nest in enumerate(plan.stages):
-        used = buffers((nest,), "input", "output", "constant", "shared")
+        used = stage_arguments(nest)
         function = lowering.schedule((nest,), used, plan.ranges, dtype).mod["main"]
         stage = _Stage(f"stage{i}", tvm_ffi.structural_hash(function), function)
         objects[f"{i}.o"] = _object(stage, cpu)

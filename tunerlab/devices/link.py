@@ -63,11 +63,14 @@ class LinkBench:
         link, samples = self._link, self._space.operator.samples
         constants = list(map(self._constant, self._packer(self._space.plan(config))))
         program = program.map(link.load)
-        needs = zip(*(program.at(sizes).scratch for sizes in samples), strict=True)
+        shaped = list(map(program.at, samples))
+        needs = zip(*(own.scratch for own in shaped), strict=True)
         scratch = [link.room(*max(need)) for need in needs]  # the shapes share it
         calls = [
-            program.at(sizes).bound([*inputs, output, *constants, *scratch, *sizes.values()])
-            for sizes, inputs, output in zip(samples, self._inputs, self._outputs, strict=True)
+            own.bound([*inputs, output, *constants, *scratch, *sizes.values()])
+            for own, sizes, inputs, output in zip(
+                shaped, samples, self._inputs, self._outputs, strict=True
+            )
         ]
         self._kernels[key] = calls, scratch
 

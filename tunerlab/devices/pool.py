@@ -5,12 +5,11 @@ import queue
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from tunerlab.budget import Clock
 from tunerlab.devices.interface import Cancelled, Device, DeviceLostError, Race, Runner
-from tunerlab.devices.process import CancelledError
 from tunerlab.spaces.space import Config, Space
 from tunerlab.trial import Measurement
 from tunerlab.workloads.base import Operator
@@ -129,5 +128,4 @@ class PoolRunner:
     def close(self) -> None:
         self._left = self._all[:]  # a lost one may be back by the next run
         for runner in self._all:
-            with suppress(DeviceLostError, CancelledError):
-                runner.close()
+            runner.close()

@@ -176,6 +176,11 @@ def buffers(nodes: tuple[Node, ...], *scopes: str) -> list[Buffer]:
     return [buffer for buffer in dict.fromkeys(used) if buffer.scope in scopes]
 
 
+def stage_arguments(stage: Nest) -> list[Buffer]:
+    """What a stage takes when it is built alone."""
+    return buffers((stage,), "input", "output", "constant", "shared")
+
+
 def statements(
     node: Node, around: tuple[Loop, ...] = ()
 ) -> Iterator[tuple[tuple[Loop, ...], Statement]]:

@@ -69,3 +69,37 @@ def test_pytorchs_first_call_is_never_its_baseline(monkeypatch):
     with closing(tl.CPU().runner(space, MeasureContext(Clock()))) as runner:
         result = runner.remeasure(list(new_search(space).sample(1)), 0, lambda: False)
     assert result.baseline_s == pytest.approx(0.5)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it is GNU OpenMP that slows down")
+def test_a_session_and_its_caller_never_both_keep_a_team_of_threads():
+    """With two teams, every operator of PyTorch's has to wake its threads."""
+    script = """
+import os, threading, time, pandas, torch, tunerlab as tl
+def expect(count):
+    for _ in range(200):  # a thread that was told to end takes a moment
+        if (found := len(os.listdir("/proc/self/task")) - threading.active_count()) == count:
+            return
+        time.sleep(0.05)
+    raise AssertionError((found, count))
+class Busy:
+    def ask(self, search, count):
+        torch.ones(1 << 20).sum()
+        return search.sample(count)
+torch.get_num_threads()
+without = len(os.listdir("/proc/self/task")) - threading.active_count()
+torch.ones(1 << 20).sum()
+expect(without + 1)
+session = tl.start(tl.ops.dense(16, 48, 64), trials=1000, strategy=Busy, cost_model="analytic")
+while not len(session.trials):
+    time.sleep(0.05)
+session.pause()
+session.wait()
+expect(without)
+session.step()
+session.wait()
+session.stop()
+expect(without)
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-c", script], check=True, env=environment)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from tunerlab.measure.claims import Claim, ThreadClaim
 from tunerlab.measure.process import CancelledError
+from tunerlab.pytorch.threads import end_idle_threads
 
 _POLL_S = 0.02
 _NOTICE_S, _WARNING_S = 1.0, 10.0  # of waiting
@@ -45,7 +46,10 @@ def locked(
         _warned.claims = frozenset(notices)
         for notice in dict.fromkeys(unreported):
             warnings.warn(notice, CpuLockWarning, stacklevel=3)
-        yield
+        try:
+            yield
+        finally:
+            end_idle_threads()
 
 
 def _wait(

@@ -1,4 +1,4 @@
-"""Run PyTorch on as many threads as the kernel that it is compared with.
+"""Run PyTorch on as many threads as the kernel that it is compared with, and end idle ones.
 
 `torch.set_num_threads` will not do: it also sets the count of every thread that starts later, and
 a count that was never set cannot be unset. OpenMP and MKL both keep a count for each calling
@@ -6,6 +6,7 @@ thread, so those are set directly.
 """
 
 import ctypes
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -13,6 +14,7 @@ from pathlib import Path
 
 # Elsewhere, a library's symbols are found through the extension module that links it.
 _WINDOWS_LIBRARIES = ("libiomp5md.dll", "torch_cpu.dll")
+_OMP_PAUSE_SOFT = 1
 
 
 @cache
@@ -27,6 +29,18 @@ def _pytorch_function(name: str) -> Callable[[int], int] | None:
         if path.exists() and (function := getattr(ctypes.CDLL(str(path)), name, None)):
             return function
     return None
+
+
+def end_idle_threads() -> None:
+    """End the OpenMP threads that serve the calling thread. Its next operator starts new ones.
+
+    GNU OpenMP keeps a team for each calling thread. Once all the teams together outnumber the
+    cores, their threads sleep between operators, and each operator pays some 40 microseconds to
+    wake them. So a thread that hands the work over to another must not keep its team.
+    """
+    has_gnu_openmp = sys.platform == "linux" and "torch" in sys.modules
+    if has_gnu_openmp and (pause := _pytorch_function("omp_pause_resource_all")):
+        pause(_OMP_PAUSE_SOFT)
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from tunerlab.core import background, heap
 from tunerlab.core.budget import Budget, Clock
 from tunerlab.history.journal import Journal, JournalInUseError
 from tunerlab.measure.interface import Device
+from tunerlab.pytorch.threads import end_idle_threads
 from tunerlab.tuning.scheduler import TaskScheduler
 
 State = Literal["running", "paused", "finished", "stopped", "failed"]
@@ -55,6 +56,7 @@ class Driver:
         self, request: Literal["run", "step"], budget: Budget | None, since: float | None = None
     ) -> None:
         """Run or step, starting the thread if need be. The clock counts from `since`, or now."""
+        end_idle_threads()
         with self._changed:
             self._changed.wait_for(lambda: not (self.active and self._request == "stop"))
             if self.active:

@@ -7,7 +7,7 @@ error from the input, and compares it with a sample of the outputs:
     parallel part:                      # of the input, one for each thread
       for run of 8 neighbouring pixels:
         worst[part] = max(worst[part], sum(x[pixel, c] ** 2 * gain[c] for pixel, c))
-    ok = most of 256 sampled outputs have y ** 2 > max(worst)
+    ok = nearly all of 32 sampled outputs, or else most of 256, have y ** 2 > max(worst)
 """
 
 from math import prod
@@ -26,7 +26,8 @@ from tunerlab.targets.cpus import CpuTarget
 
 _TOLERANCE = 1e-3  # the error allowed, as a fraction of the outputs' median size
 _RUN = 8  # neighbouring pixels, whose energy stands for a tile's
-_SAMPLES = 256  # of the outputs
+_SAMPLES, _FIRST_SAMPLES = 256, 32  # of the outputs
+_CLEAR_SHARE, _MIN_CLEAR_SAMPLES = 0.85, 11.0  # of the first samples, to do without the others
 _SAMPLE_STRIDE = 2654435761  # a prime that scatters them
 _MIN_LARGE_SAMPLES = 4.0  # so few may all come from one outlier
 
@@ -160,29 +161,38 @@ def _scan_nchw(
 
 
 def _judge(op: Conv2d, cpu: CpuTarget, y: Buffer, verdict: Buffer) -> Nest:
-    """Pass the result if enough sampled outputs exceed the bound for the median to do so too."""
+    """Pass the result if enough sampled outputs exceed the bound for the median to do so too.
+
+    Each sample is a cache miss, so most are read only if the first few leave a doubt.
+    """
     bound, above, counted = map(_scalar, ("bound", "above", "counted"))
-    part, i = Loop("part", cpu.threads), Loop("sample", _SAMPLES)
-    sample = y[(i * _SAMPLE_STRIDE) % y.shape[0]]
-    square = sample * sample
-    if op.activation and ACTIVATIONS[op.activation].is_rectifier:
-        # It leaves many outputs at zero, which tell nothing of the size of the sums.
-        is_counted: Index = Op("exceeds", (square, 0.0))
-        needed: Index = Op("max", (counted * 0.5, _MIN_LARGE_SAMPLES))
-    else:
-        is_counted, needed = 1.0, counted * 0.6
+    is_rectified = op.activation is not None and ACTIVATIONS[op.activation].is_rectifier
+
+    def count(first: int, i: Loop) -> Nest:
+        sample = y[((first + i) * _SAMPLE_STRIDE) % y.shape[0]]
+        square = sample * sample
+        # A rectifier leaves many outputs at zero, which tell nothing of the size of the sums.
+        is_counted: Index = Op("exceeds", (square, 0.0)) if is_rectified else 1.0
+        return nest(
+            "samples",
+            (i,),
+            _assign(above, above + Op("exceeds", (square, bound))),
+            _assign(counted, counted + is_counted),
+        )
+
+    part, settled = Loop("part", cpu.threads), Buffer("settled", (1,), "register", dtype="int64")[0]
+    is_clear = Op("exceeds", (above, Op("max", (counted * _CLEAR_SHARE, _MIN_CLEAR_SAMPLES))))
+    needed = Op("max", (counted * 0.5, _MIN_LARGE_SAMPLES)) if is_rectified else counted * 0.6
     # A bound of zero, from an input of zeros, is the one that needs no sample to exceed it.
     is_exact = Op("exceeds", (float(np.finfo(op.dtype).smallest_subnormal), bound))
+    later = _SAMPLES - _FIRST_SAMPLES
     return nest(
         "judgement",
         (Loop("once", 1, "parallel"),),
         *(_assign(target, 0.0) for target in (bound, above, counted)),
         _assign(bound, Op("larger", (bound, verdict[1 + part])), part),
-        nest(
-            "samples",
-            (i,),
-            _assign(above, above + Op("exceeds", (square, bound))),
-            _assign(counted, counted + is_counted),
-        ),
+        count(0, Loop("sample", _FIRST_SAMPLES)),
+        _assign(settled, is_clear),
+        count(_FIRST_SAMPLES, Loop("sample", later, limit=later - settled * later)),
         _assign(verdict[0], Op("max", (Op("exceeds", (above, needed)), is_exact))),
     )

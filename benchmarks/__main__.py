@@ -31,10 +31,14 @@ BENCHMARKS = {
     "remote": "remote.against_local",
     "remote-feed": "remote.feeding",
     "counts": "counts.across_devices",
-    "live-transfer": "counts.live",
+    "constants": "constants.held_out",
+    "data-card": "data_card.figures",
+    "first-trials": "first_trials.on_a_new_network",
     "accuracy": "accuracy.held_out",
     "pruning": "accuracy.pruned",
-    "papers": "papers.claims",
+    "devices": "papers.held_out_devices",
+    "autotvm": "papers.across_workloads",
+    "networks": "papers.whole_networks",
     "replaying": "replaying.speed",
     "release-speed": "release.speed",
     "release-files": "release.stored_files",
@@ -56,6 +60,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
 parser.add_argument("--seconds", type=float, default=30, help="of tuning for each kernel")
 parser.add_argument("--seed", type=int, default=0, help="draws the products' shapes")
+parser.add_argument("--seeds", type=int, default=10, help="of each replay")
 parser.add_argument("--operators", nargs="+", help="only these ranges, such as scores")
 parser.add_argument("--models", nargs="+", help="only these, such as resnet-18")
 parser.add_argument("--model-seconds", type=float, default=120, help="of tuning for each model")

@@ -1,20 +1,27 @@
-"""The papers' own methods against their baselines, replayed with each device held out in turn.
+"""Each paper's method against its own baseline, and with each of its parts left out.
 
-Times are the recorded ones plus the search's own.
+The target's device or tasks are held out wholly. Times are the recorded ones plus the search's.
+Intervals are 95% ones, over the seeds.
 """
 
-from statistics import geometric_mean
-
+import numpy as np
 import pandas as pd
 
 import tunerlab as tl
 from benchmarks.harness import verdict
-from benchmarks.recordings import load, side_by_side
+from benchmarks.recordings import droplet_networks, load, side_by_side
+from tunerlab.cost_models.moses import Moses
+from tunerlab.cost_models.networks import Attention
+from tunerlab.cost_models.trees import BoostedTrees
+from tunerlab.experiments.metrics import mean_interval
 from tunerlab.experiments.results import Comparison
+from tunerlab.search.annealing import Annealing
+from tunerlab.search.baselines import Random
 from tunerlab.search.controller import Controlled
 from tunerlab.search.guided import Guided
 
-TRIALS, SMALL, SEEDS = 96, 16, 3
+TRIALS, EARLY = 96, 16  # of a single task
+TRIALS_A_TASK, EARLY_A_TASK = 32, 8  # of a network
 
 
 class InEights(Guided):
@@ -26,62 +33,208 @@ class InEights(Guided):
         super().__init__(Controlled().exploration)
 
 
-METHODS = {  # strategy, cost model, whether it has history
-    "scratch": ("guided", "gaussian_process", False),
-    "autotvm": ("autotvm", "boosted_trees", False),
-    "autotvm, transfer": ("autotvm", "boosted_trees", True),
-    "attention": (InEights, "attention", True),
-    "mlp, scratch": (InEights, "mlp", False),
-    "mlp, frozen": (InEights, "mlp_frozen", True),
-    "mlp, fine-tuned": (InEights, "mlp", True),
-    "moses, no controller": (InEights, "moses", True),
-    "moses": ("moses", "moses", True),
+class RandomEights(Random):
+    batch = 8
+
+
+class Blind:
+    """For random search, which would otherwise be charged for fitting a model."""
+
+    def fit(self, trials):
+        pass
+
+    def predict(self, candidates):
+        return np.zeros(len(candidates))
+
+
+# Each is a strategy and a cost model. Those that end in "alone" have no history.
+PAPERS = {
+    "random alone": (RandomEights, Blind()),
+    "autotvm alone": ("autotvm", "boosted_trees"),
+    "autotvm": ("autotvm", "boosted_trees"),
+    "moses alone": ("moses", "moses"),
+    "moses": ("moses", "moses"),
+    "attention alone": (InEights, "attention"),
+    "attention": (InEights, "attention"),
+    "fine-tuned": (InEights, "mlp"),
+}
+PARTS = {
+    "frozen": (InEights, "mlp_frozen"),
+    "moses, no controller": (InEights, "moses"),
+    "moses, no mask": ("moses", Moses(share=1)),
+    "moses, no adversary": ("moses", Moses(adversary=0)),
+    "moses, no uncertainty": ("moses", Moses(optimism=0)),
+    "attention, no uncertainty": (InEights, Attention(optimism=0)),
+}
+AUTOTVM_PARTS = {
+    "autotvm, regression loss": ("autotvm", "boosted_trees_regression"),
+    "autotvm, no loop features": ("autotvm", BoostedTrees(needs=("knobs", "workload"))),
+    "autotvm, no diversity": (Annealing(diversity=0), "boosted_trees"),
+    "autotvm, no random picks": (Annealing(exploration=0), "boosted_trees"),
+    "autotvm, TreeGRU": ("autotvm", "tree_gru"),
 }
 
 
-def replayed(name, device):
-    """The hub's convolution, or every fourth of droplet's tasks."""
-    data = load(name)
-    tasks = data.select(device=device).tasks[:: 4 if name == "droplet" else 2]
-    methods = {
-        label: tl.Method(strategy, model, data if has_history else None, "device")
-        for label, (strategy, model, has_history) in METHODS.items()
+def _compared(methods, targets, history, seeds, **options):
+    chosen = {
+        label: tl.Method(*plug_ins, None if label.endswith("alone") else history)
+        for label, plug_ins in methods.items()
     }
-    return tl.compare(methods, tasks, seeds=SEEDS, trials=TRIALS, first_batch=0)
+    table = tl.compare(chosen, targets, seeds=seeds, first_batch=0, progress=False, **options)
+    return table.drop(columns="config")
 
 
-def to_the_end_of(table, baseline, method, unit):
-    """What `method` spends to reach `baseline`'s final latency, over what the baseline spent to
-    get there; and over the baseline's whole run. One that never does is charged all its own."""
-    strict, whole = [], []
-    for _, group in table.groupby(["task", "device"]):
-        runs = group.runs(group.to_reach().set_index("method")["quality"][baseline])
-        spent = runs[unit].clip(upper=runs[f"total_{unit}"]).groupby(runs["method"]).median()
-        strict.append(spent[method] / spent[baseline])
-        whole.append(spent[method] / runs[runs["method"] == baseline][f"total_{unit}"].median())
-    return geometric_mean(strict), geometric_mean(whole)
+def _joined(tables):
+    return Comparison(pd.concat(tables, ignore_index=True))
 
 
-def claims(options):
-    for name in ("benchmark_hub", "droplet"):
-        jobs = [(name, device) for device in load(name).devices]
-        table = Comparison(pd.concat(side_by_side(replayed, jobs), ignore_index=True))
-        small = table[table["trial"] <= SMALL]
-        ends = {"trials": (table, "total_trials"), "quality": (table, "quality")}
-        ends[f"quality after {SMALL}"] = small, "quality"
-        summary = {
-            k: t.runs().groupby("method", sort=False)[c].mean() for k, (t, c) in ends.items()
-        }
-        print(name, pd.DataFrame(summary).round(3).to_string(), sep="\n")
+def _interval(mean, low, high, digits=2):
+    return f"{mean:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})"
 
-        share, _ = to_the_end_of(table, "autotvm", "autotvm, transfer", "trials")
-        print(f"     AutoTVM's transfer: {1 / share:.1f} times fewer trials (the paper: 2 to 10)")
-        strict, whole = to_the_end_of(table, "scratch", "attention", "seconds")
-        value = f"{strict:.0%} of what scratch took to find it, {whole:.0%} of its whole run"
-        verdict(f"{name}, attention to scratch's final latency", value, "25%", strict <= 0.25)
-        gains = table.cmat("mlp, fine-tuned").set_index("method").loc["moses"]
-        value = f"{gains['search_gain']:.2f} times at {gains['latency_gain']:.3f} of the speed"
-        value += f", CMAT {gains['cmat']:.0f}%"
-        verdict(f"{name}, Moses's search efficiency", value, 1.5, gains["search_gain"] >= 1.5)
-        gain = small.cmat("mlp, fine-tuned").set_index("method")["latency_gain"]["moses"]
-        verdict(f"{name}, Moses's latency after {SMALL} trials", f"{gain:.2f}", 1.4, gain >= 1.4)
+
+def _ratio(log_by_seed):
+    """A geometric mean, and it in words with its interval."""
+    mean, low, high = np.exp(mean_interval(log_by_seed))
+    return mean, _interval(mean, low, high)
+
+
+def _never_behind(table, moment):
+    """Print each method's quality on each device, and judge the papers' three."""
+    after = table.after()
+    quality = after.pivot_table("quality", "method", "device", sort=False)
+    margins = (after["high"] - after["quality"]).groupby(after["method"]).max()
+    overall = quality.assign(mean=quality.mean(axis=1), widest_margin=margins)
+    print(moment, overall.round(3).to_string(), sep="\n")
+    for paper in ("autotvm", "moses", "attention"):
+        lead = quality.loc[paper] - quality.loc[["random alone", f"{paper} alone"]].max()
+        behind = ", ".join(f"{device} by {-gap:.3f}" for device, gap in lead[lead < 0].items())
+        verdict(f"{paper}, {moment}", f"behind on {behind or 'no device'}", "none", not behind)
+    return quality
+
+
+def _on_one_gpu(device, seeds):
+    hub = load("hub")
+    history = hub.without(device=device)
+    return _compared(
+        PAPERS | PARTS, hub.select(device=device), history, seeds, trials=TRIALS, until=1
+    )
+
+
+def held_out_devices(options):
+    """Both of the hub's kernels on each GPU."""
+    jobs = [(device, options.seeds) for device in load("hub").devices]
+    table = _joined(side_by_side(_on_one_gpu, jobs))
+    _never_behind(table[table["trial"] <= EARLY], f"after {EARLY} trials")
+    quality = _never_behind(table, f"after {TRIALS} trials")
+    for paper in ("autotvm", "moses", "attention"):
+        mean, worst = quality.loc[paper].mean(), quality.loc[paper].min()
+        verdict(f"{paper} on the hub", f"{mean:.3f}; {worst:.3f} at worst", 0.95, worst >= 0.95)
+
+
+def _from_earlier_layers(name, seeds):
+    whole = load("bundled").only("whole").select(name)
+    recordings = load("bundled").select(device=load("bundled").only("whole").select("C8").devices)
+    history = recordings.select([f"C{number}" for number in range(1, 7)])
+    methods = {label: PAPERS[label] for label in ("random alone", "autotvm alone", "autotvm")}
+    target = whole.select(device=history.devices)
+    return _compared(methods | AUTOTVM_PARTS, target, history, seeds, trials=2100, until=0.95)
+
+
+def across_workloads(options):
+    """Trials to within 5% of the best of a whole subspace, with C1 to C6 as the history."""
+    jobs = [(name, options.seeds) for name in ("C7", "C8", "C9")]
+    runs = _joined(side_by_side(_from_earlier_layers, jobs)).runs(0.95)
+    print(runs.pivot_table("trials", "method", "task", "median", sort=False).to_string())
+    by_seed = (
+        np.log(runs.set_index(["method", "seed"])["trials"]).groupby(["method", "seed"]).mean()
+    )
+    for method in runs["method"].unique():
+        gain, text = _ratio(by_seed["autotvm alone"] - by_seed[method])
+        print(f"     {method}: {np.exp(by_seed[method].mean()):.1f} trials, a gain of {text}")
+        if method == "autotvm":
+            verdict("AutoTVM's transfer", f"{text} times fewer trials", 4, gain >= 4)
+
+
+def networks_of(data):
+    if data == "droplet":
+        return [*droplet_networks("resnet-18"), *droplet_networks("mobilenet")]
+    return [n for n in load("bundled").networks if n.name in ("resnet-18", "minilm") and _is_cpu(n)]
+
+
+def _is_cpu(network):
+    return network.tasks[0].specs.family == "x86"
+
+
+def _on_one_device(data, device, seeds):
+    """Its history is these networks on the other devices. The parts are tried on ResNet-18."""
+    networks, tables = networks_of(data), []
+    history = tl.History(t for n in networks if n.device != device for t in n.tasks)
+    for network in (network for network in networks if network.device == device):
+        methods = PAPERS | PARTS if network.name == "resnet-18" else PAPERS
+        budget = TRIALS_A_TASK * len(network.tasks)
+        table = _compared(methods, network, history, seeds, trials=budget)
+        tables.append(table.assign(share=table["trial"] / budget))
+    return _joined(tables)
+
+
+def _log_ends(table, column):
+    """A row for each network, device and seed, and a column for each method."""
+    return np.log(
+        table.runs().pivot(index=["task", "device", "seed"], columns="method", values=column)
+    )
+
+
+def _moses_against_fine_tuning(table, early):
+    seconds, ends_s = _log_ends(table, "total_seconds"), _log_ends(table, "best_s")
+    early_s = _log_ends(early, "best_s")
+    for method in [label for label in PAPERS | PARTS if label.startswith(("moses", "frozen"))]:
+        (efficiency, how_soon), (_, how_fast), (gain, at_first) = (
+            _ratio((logs["fine-tuned"] - logs[method]).groupby("seed").mean())
+            for logs in (seconds, ends_s, early_s)
+        )
+        print(f"     {method}: efficiency {how_soon} at {how_fast} of the speed; early {at_first}")
+        if method == "moses":
+            verdict("Moses's search efficiency", how_soon, 1.5, efficiency >= 1.5)
+            verdict(f"Moses's speed after {EARLY_A_TASK} trials a task", at_first, 1.1, gain >= 1.1)
+    spent = table[table["method"] == "moses"].groupby(["device", "task", "seed"])["share"].max()
+    stops = (spent < 1).groupby("device").mean() > 0.5
+    verdict(
+        "devices on which it stops",
+        f"{stops.sum()} of {len(stops)}",
+        "3 in 4",
+        stops.mean() >= 0.75,
+    )
+
+
+def _time_to_the_trees_latency(table):
+    """A run that never reaches it is charged its own time and the trees' too."""
+    rows = []
+    for (*_, seed), runs in table.groupby(["task", "device", "seed"]):
+        trees = runs[runs["method"] == "autotvm alone"]
+        reached = runs.runs(trees["quality"].iloc[-1]).set_index("method")
+        needed_s, whole_s = reached.loc["autotvm alone", ["seconds", "total_seconds"]]
+        spent_s = reached["seconds"].clip(upper=reached["total_seconds"] + whole_s)
+        rows += [(method, seed, s / needed_s, s / whole_s) for method, s in spent_s.items()]
+    shares = pd.DataFrame(rows, columns=["method", "seed", "strict", "whole"])
+    by_seed = np.log(shares.set_index(["method", "seed"])).groupby(["method", "seed"]).mean()
+    for method in ("attention", "attention, no uncertainty", "attention alone", "fine-tuned"):
+        (share, strict), (_, whole) = (_ratio(by_seed.loc[method, c]) for c in by_seed)
+        text = f"{strict} of the trees' time to their final latency, {whole} of their whole run"
+        if method == "attention":
+            verdict(method, text, 0.4, share <= 0.4)
+        else:
+            print(f"     {method}: {text}")
+
+
+def whole_networks(options):
+    for data in ("bundled", "droplet"):
+        devices = dict.fromkeys(network.device for network in networks_of(data))
+        table = _joined(side_by_side(_on_one_device, [(data, d, options.seeds) for d in devices]))
+        early = table[table["share"] <= EARLY_A_TASK / TRIALS_A_TASK]
+        print(f"\n{data}: milliseconds at the end")
+        ends = table.runs().pivot_table("best_s", ["task", "device"], "method", sort=False)
+        print((1e3 * ends[list(PAPERS)]).round(2).to_string())
+        _never_behind(early[early["method"].isin(PAPERS)], f"after {EARLY_A_TASK} trials a task")
+        _never_behind(table[table["method"].isin(PAPERS)], f"after {TRIALS_A_TASK} trials a task")
+        _moses_against_fine_tuning(table, early)
+        _time_to_the_trees_latency(table)

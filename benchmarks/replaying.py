@@ -34,7 +34,7 @@ def write_autotvm_log(path, count):
 
 
 def speed(options):
-    tasks = [*load("benchmark_hub").select(device="MI250X").tasks, load("droplet").tasks[-1]]
+    tasks = [*load("hub").select(device="MI250X").tasks, load("droplet").tasks[-1]]
     for task in tasks:
         seconds = timing.time_call(
             lambda t=task: tl.tune(t, device=tl.Replay(t), trials=200, seed=0)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tunerlab.experiments.methods import Method
     from tunerlab.features.candidates import Candidates, Trials
     from tunerlab.history.history import History
+    from tunerlab.history.networks import Network
     from tunerlab.history.reading import read_logs
     from tunerlab.history.task import Task
     from tunerlab.runtime.compiled import Compiled
@@ -27,9 +28,9 @@ if TYPE_CHECKING:
     from tunerlab.tuning.session import Session
 
 __all__ = [
-    "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "OpenCL",
-    "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue", "compare", "coverage",
-    "datasets", "evaluate", "load", "open", "ops", "read_logs", "start", "tune",
+    "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
+    "OpenCL", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue", "compare",
+    "coverage", "datasets", "evaluate", "load", "open", "ops", "read_logs", "start", "tune",
 ]  # fmt: skip
 
 # Names are imported on first use: PyTorch takes seconds, and the workers never need it.
@@ -42,6 +43,7 @@ _HOMES = {
     "Compiled": "runtime.compiled",
     "History": "history.history",
     "Method": "experiments.methods",
+    "Network": "history.networks",
     "OpenCL": "devices.opencl",
     "Replay": "devices.replay",
     "Search": "search.state",

@@ -35,7 +35,7 @@ _HUB_SHA256 = {
 
 
 def bundled() -> History:
-    """Return the recordings of C1 to C12 and BERT's products, on four targets of one CPU."""
+    """Return the recordings of 18 networks' tasks, which docs/data.md describes."""
     return History(_read_recordings().tasks)  # a new one, so that a caller may change its list
 
 

@@ -18,7 +18,7 @@ def replay(history, /, **options):
 @pytest.mark.parametrize("sparse", [False, True], ids=["grid", "sparse"])
 def test_every_strategy_replays_recorded_configs_only(strategy, sparse, made_up):
     history = tl.datasets.bundled().select("C6", "sse") if sparse else made_up
-    recorded = {str(t.config): t.latency_s for t in history.tasks[0].median_trials}
+    recorded = {str(t.config): t.latency_s for t in history.tasks[0].replayed.median_trials}
     first, second = (replay(history, trials=24, strategy=strategy, history=False) for _ in "12")
     found = [(str(t.config), t.latency_s) for t in first.journal.contents.trials]
     assert len(set(found)) == 24

@@ -38,7 +38,7 @@ def target(made_up):
 
 @pytest.fixture(scope="module")
 def convolutions():
-    return tl.datasets.bundled().select(["C2", "C4", "C6", "C9"], "avx2")
+    return tl.datasets.bundled().select(["C2", "C4", "C6", "C9"], "avx2").only("uniform")
 
 
 @pytest.mark.parametrize("name", LEARNERS)
@@ -47,7 +47,10 @@ def test_every_learner_ranks_another_operator_with_no_trials(name, convolutions)
     rng_state = torch.get_rng_state()
     with torch.no_grad():
         scores = tl.evaluate(name, convolutions + product, "by_task", test=product)
-    assert scores.loc[0, ["shots", "history"]].tolist() == [0, len(convolutions)]
+    assert scores.loc[0, ["shots", "history"]].tolist() == [
+        0,
+        sum(t.space.size for t in convolutions.tasks),
+    ]
     assert scores.loc[0, "pairwise_accuracy"] > 0.65
     assert torch.equal(rng_state, torch.get_rng_state())
 
@@ -107,12 +110,12 @@ def test_moses_steps_the_transferable_weights_and_decays_the_rest(made_up, targe
     model = Moses(share=0.3, decay=0.01)
     model.learn([task.measured for task in made_up.select(device="alike").tasks], target.space)
     model.fit(target.measured[:20])
-    before = {name: w.detach().clone() for name, w in model._network.named_parameters()}
+    before = {name: w.detach().clone() for name, w in model._learner.network.named_parameters()}
     model.fit(target.measured[:21])  # three steps, with momentum from the first fit
     masks = np.concatenate([mask.ravel() for mask in model.transferable.values()])
     assert masks.mean() == pytest.approx(0.3, abs=0.001)
     name = "body.layers.0.weight"
-    after, mask = model._network.get_parameter(name).detach(), model.transferable[name]
+    after, mask = model._learner.network.get_parameter(name).detach(), model.transferable[name]
     torch.testing.assert_close(after[~mask], before[name][~mask] * 0.99**3)
     assert (after - before[name] * 0.99**3)[mask].abs().mean() > 1e-4
 
@@ -228,7 +231,7 @@ def test_compare_refuses_a_history_with_the_target_in_it(made_up, target):
         with pytest.raises(ValueError, match="overlaps the target"):
             tl.compare([tl.Method(history=history)], target)
     for hold_out, left in (("device", 6), ("task", 6)):
-        past = tl.Method(history=made_up, hold_out=hold_out).history_for(target.operator, target)
+        past = tl.Method(history=made_up, hold_out=hold_out).history_for([target.operator], target)
         assert len(past.tasks) == left
     with pytest.raises(ValueError, match="live tasks only"):
         tl.compare(["metaschedule"], target)
@@ -257,7 +260,7 @@ def test_stock_metaschedule_is_a_live_method():
 @pytest.mark.parametrize("name", ["random", "autotvm", "moses", "ftuner_unmeasured"])
 def test_a_compared_strategy_keeps_its_optional_members(name):
     strategy = strategy_for(name)
-    wrapped = Fair(strategy, 4, np.nan)
+    wrapped = Fair(strategy, 4, {})
     protocols = {Batched: "batch", Explaining: "reason", Exploring: "exploration"}
     for protocol, member in (protocols | {Measuring: "measure"}).items():
         assert isinstance(wrapped, protocol) == isinstance(strategy, protocol)

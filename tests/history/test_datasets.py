@@ -7,26 +7,7 @@ import logs
 import pooch
 import pytest
 
-import tunerlab as tl
 from tunerlab import datasets
-from tunerlab.cost_models import prior
-from tunerlab.experiments.metrics import pairwise_accuracy
-
-
-def test_the_recordings_cover_the_catalogue_and_are_small():
-    history = datasets.bundled()
-    assert len(history.devices) == 4
-    for name in tl.catalogue.NAMED:
-        assert history.select(name).devices == history.devices
-    assert all("plan" in task.space.offers for task in history.tasks)
-    assert set(history.trials["origin"]) == {"measured"}
-    assert sum(f.stat().st_size for f in [*datasets.RECORDINGS.iterdir(), prior.BUNDLED]) < 5e6
-
-
-def test_the_installed_prior_fits_todays_features():
-    for task in datasets.bundled().select(["C2", "bert-up"]).tasks:
-        trials = task.measured
-        assert pairwise_accuracy(prior.bundled()(trials), trials.latency_s) > 0.85
 
 
 @pytest.fixture

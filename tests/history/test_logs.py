@@ -45,7 +45,7 @@ def read(tmp_path):
 class TestEveryFormat:
     def test_gives_the_columns_of_a_session(self, read, sample):
         trials = read(sample).trials
-        assert tuple(trials) == COLUMNS
+        assert (*trials, "sample") == COLUMNS
         assert len(trials) >= 3
         assert (trials["latency_s"].notna() == (trials["status"] == "ok")).all()
         assert trials["latency_s"].max() < 0.01

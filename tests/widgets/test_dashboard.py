@@ -20,6 +20,8 @@ CELLS = {
     "form": "(board := Dashboard())",
     "recorded": 'history = tl.datasets.bundled().select(["C2", "C6"])\n'
     "(board := Dashboard(history))",
+    "networks": 'history = tl.datasets.bundled().select(None, ["avx2", "sse"], "minilm")\n'
+    "(board := Dashboard(history))",
     "alone": f"Progress(tl.read_logs('made.log', device={HOSTILE!r}))",
     "model": "import torch\n"
     "net = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.Linear(96, 32))\n"
@@ -279,6 +281,22 @@ def test_transfer_is_run_from_the_page(show):
         ["scratch", "the default model", "AutoTVM's trees"]
     )
     assert ask(page, "len(board.comparison)") == 3 * 2 * 6
+    again = "exec(board.script, globals()) or list(table['config'])"
+    assert ask(page, again) == ask(page, "list(board.comparison['config'])")
+
+
+def test_a_whole_network_is_replayed_from_the_page(show):
+    board = show("networks")
+    page, block = board.page, board.block("curves")
+    board.tab("Transfer", "matrix")
+    block.get_by_label("Target").select_option(index=1)
+    board.settle()
+    board.set("Trials a task", 4)
+    board.set("Seeds", 2)
+    board.press("Run")
+    expect(block.locator(".ytitle")).to_have_text("The network's latency (ms)")
+    assert ask(page, "list(set(board.comparison['task']))") == ["minilm"]
+    assert ask(page, "len(board.comparison)") == 2 * 2 * 4 * 4
     again = "exec(board.script, globals()) or list(table['config'])"
     assert ask(page, again) == ask(page, "list(board.comparison['config'])")
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import xml.etree.ElementTree as ET
+from itertools import pairwise
 
 import logs
 import numpy as np
@@ -41,14 +42,35 @@ def model():
 @pytest.mark.parametrize("name", figures.__all__)
 def test_every_view_is_a_plotly_figure(name, history, grid, model):
     source = tl.compare(["random"], grid, seeds=2, trials=4) if name == "curves" else history
+    if name in ("accuracy", "predictions"):  # a recording has no predictions of its own
+        source = tl.tune(history.tasks[0], device=tl.Replay(history), trials=24, seed=0)
     if name == "failures":
         source = failed(grid)
     if getattr(figures, name).__module__.endswith((".model", ".shapes")):
-        source = model
+        source = history.tasks[0] if name == "funnel_speeds" else model
     targets = history.tasks[:1] if name in WITH_A_TARGET else []
     figure = getattr(figures, name)(source, *targets)
     assert isinstance(figure, go.Figure)
     assert figure.data
+
+
+def test_a_networks_curves_are_its_latency():
+    network = tl.datasets.bundled().network("minilm", "sse")
+    table = tl.compare(["random"], network, seeds=1, trials=40)
+    figure = figures.curves(table)
+    _band, line, best = figure.data
+    assert line.y[-1] == pytest.approx(1e3 * table["best_s"].iloc[-1])
+    assert np.isfinite(line.y).all()
+    assert best.y[0] == pytest.approx(1e3 * network.best_s)
+    assert figure.layout.xaxis.title.text == "Replayed trials, among random configs"
+
+
+def test_every_filter_of_the_funnel_cuts_and_the_best_config_passes(history):
+    task = history.select(device="avx512, 2").tasks[0]
+    speeds = list(inspection.shapes.funnel_speeds(task).values())
+    assert all(len(after) < 0.9 * len(before) for before, after in pairwise(speeds[:5]))
+    assert speeds[-1].max() > 0.95
+    assert np.median(speeds[-1]) > 2 * np.median(speeds[0])
 
 
 def failed(history):

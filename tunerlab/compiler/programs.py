@@ -105,6 +105,16 @@ def listing(space: Space, config: Config, assembly: bool) -> str:
     return _as_scheduled(space).schedule(config).mod["main"].script()
 
 
+def fingerprint(space: PlannedSpace, config: Config) -> str:
+    """Return a digest of a config's scheduled program, which changes when its template does."""
+    plan = space.plan(config)
+    if isinstance(space.target, GpuTarget):
+        functions = [gpu.schedule(plan, stage).mod["main"] for stage in plan.stages]
+    else:
+        functions = [_schedule(plan).mod["main"]]
+    return "-".join(f"{tvm_ffi.structural_hash(function):x}" for function in functions)
+
+
 class StagedBuilder:
     """Builds plans a stage at a time, since most candidates share all their stages but one."""
 

@@ -13,6 +13,10 @@ if TYPE_CHECKING:
 
 Status = Literal["ok", "build_error", "run_error", "timeout", "wrong_result"]
 STATUSES: tuple[str, ...] = get_args(Status)
+# How a recorded config was chosen: at random, by a search, as one of a subspace that was measured
+# whole, or in order to measure it again.
+Sample = Literal["uniform", "searched", "whole", "repeat"]
+SAMPLES: tuple[str, ...] = get_args(Sample)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Trial:
     error: str | None
     cost_s: float | None = None  # what building and timing it took; in a replay, as recorded
     samples_s: list[float] | None = None  # on each sampled shape of a range
+    sample: str | None = None  # one of `SAMPLES`, in a data set
 
     def __post_init__(self) -> None:
         if self.status not in STATUSES or not isinstance(self.config, dict):
@@ -74,10 +79,15 @@ COLUMNS = tuple(field.name for field in fields(Trial))
 
 
 def table(trials: Iterable[Trial]) -> pd.DataFrame:
-    """Return a DataFrame with a row for each trial, and copies of the configs."""
+    """Return a DataFrame with a row for each trial, and copies of the configs.
+
+    It has the column `sample` only if a trial is from a data set.
+    """
     import pandas as pd
 
     numbers = dict.fromkeys(("latency_s", "predicted", "elapsed_s", "cost_s"), float)
     frame = pd.DataFrame(list(map(attrgetter(*COLUMNS), trials)), columns=list(COLUMNS))
     frame = frame.astype(numbers | {"round": int})
+    if frame["sample"].isna().all():
+        del frame["sample"]
     return frame.assign(config=frame["config"].map(dict))

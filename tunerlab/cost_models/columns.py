@@ -12,15 +12,20 @@ _MAX_NAMES = 256
 
 
 def _knob_columns(batch: Candidates) -> dict[str, np.ndarray]:
-    """Return columns by name: log2(1 + x) of numbers, one-hot strings, and the derived sizes."""
-    columns = {}
+    """Return columns by name: log2(1 + x) of numbers, one-hot strings, and the derived sizes.
+
+    The last say which integers are powers of two. Hardware favours those, which size does not show.
+    """
+    columns, is_round = {}, {}
     for (name, values), indices in zip(batch.space.knobs.items(), batch.rows.T, strict=True):
         numbers = np.array([v if isinstance(v, int | float) else 0 for v in values], float)
         if numbers.any():
             columns[name] = (np.sign(numbers) * np.log2(1 + np.abs(numbers)))[indices]
+        if len(values) > 2 and all(type(value) is int for value in values):
+            is_round[f"{name}=2^n"] = np.array([v.bit_count() == 1 for v in values])[indices]
         categories = [i for i, value in enumerate(values) if isinstance(value, str)]
         columns |= {f"{name}={values[i]}": indices == i for i in categories[:_MAX_NAMES]}
-    return columns | batch.space.derived(batch.rows)
+    return columns | batch.space.derived(batch.rows) | is_round
 
 
 def _group_columns(batch: Candidates, group: str) -> np.ndarray:

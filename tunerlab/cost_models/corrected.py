@@ -8,6 +8,7 @@ import numpy as np
 from tunerlab.cost_models import experts
 from tunerlab.cost_models.analytic import log_speed as analytic_log_speed
 from tunerlab.cost_models.columns import Columns
+from tunerlab.cost_models.constants import Constants
 from tunerlab.cost_models.experts import Expert
 from tunerlab.cost_models.gaussian import GaussianProcess
 from tunerlab.cost_models.prior import Prior
@@ -16,10 +17,8 @@ from tunerlab.spaces.space import Space
 
 _MAX_TRIALS = 256
 _ANALYTIC_WEIGHT = 0.15  # beside history's weight of 1
-_HISTORY_HALF_LIFE = 8  # in trials
 _PENALTY_HALF_LIFE = 16  # in trials
 _MAX_SLOWDOWN = 6  # in doublings of latency; beyond it, all that matters is that a config is slow
-_NOISE_PER_DOUBLING = 0.12  # the standard deviation that each of those adds to a trial's noise
 
 
 class _GPInputs(NamedTuple):
@@ -36,8 +35,8 @@ class Corrected:
     model, history also fades from the prior mean, and so keeps only the weight that trials confirm.
     """
 
-    def __init__(self, analytic: bool = True) -> None:
-        self.analytic = analytic
+    def __init__(self, analytic: bool = True, constants: Constants | None = None) -> None:
+        self.analytic, self.constants = analytic, constants or Constants()
         self._space: Space | None = None
         self._history_experts: list[Expert] = []
         self._gp: GaussianProcess | None = None
@@ -46,7 +45,9 @@ class Corrected:
         return self.analytic and "cost" in space.offers
 
     def learn(self, history: Sequence[Trials], space: Space) -> None:
-        self._history_experts = experts.from_history(history, space, self.knows(space))
+        self._history_experts = experts.from_history(
+            history, space, self.knows(space), self.constants
+        )
         self._space = None
 
     def adopt(self, prior: Prior) -> None:
@@ -65,7 +66,7 @@ class Corrected:
         observed = trials.log_speed if self._has_analytic else best - slowdown
         residuals = observed - prior_mean
         self._offset = residuals.mean()
-        noise_std = _NOISE_PER_DOUBLING * slowdown
+        noise_std = self.constants.noise_per_doubling * slowdown
         self._gp.fit(kernel_inputs, linear_features, residuals - self._offset, noise_std)
 
     def predict(self, candidates: Candidates) -> np.ndarray:
@@ -84,7 +85,7 @@ class Corrected:
             return np.exp2(table[:, : len(self._experts)] @ self._weights)
         prior_mean, kernel_inputs, linear_features = self._gp_inputs(table)
         correction, std = self._gp.predict(kernel_inputs, linear_features, with_std=upper_bound)
-        bonus = (1 - 0.7 * self._history_trust) * std
+        bonus = (1 - (1 - self.constants.trusting_bonus) * self._history_trust) * std
         return np.exp2(prior_mean + self._offset + correction + bonus)
 
     def _reset(self, space: Space) -> None:
@@ -109,7 +110,7 @@ class Corrected:
 
         def compute(unseen: Candidates) -> np.ndarray:
             predictions = [expert.log_speed(unseen) for expert in self._experts]
-            return np.column_stack([*predictions, self._columns(unseen), *_powers_of_two(unseen)])
+            return np.column_stack([*predictions, self._columns(unseen)])
 
         return self._memo.get(batch, compute)
 
@@ -120,13 +121,14 @@ class Corrected:
         self._centre, self._varying = sample.mean(axis=0), np.flatnonzero(span > 1e-6)
         self._scale = np.maximum(sample.std(axis=0), span / 4)[self._varying]
         linear_count = self._gp_inputs(table).linear_features.shape[1]
-        signal_std = 0.36 if self._experts else 0.6
+        signal_std = self.constants.signal_std if self._experts else 0.6
         return GaussianProcess(len(self._varying), linear_count, signal_std)
 
     @property
     def _history_trust(self) -> float:
         """A share that starts at 1 and decays with the trials; 0 if there is no history."""
-        return 2 ** (-self._trial_count / _HISTORY_HALF_LIFE) if self._history_experts else 0
+        halvings = self._trial_count / self.constants.history_half_life
+        return 2**-halvings if self._history_experts else 0
 
     def _gp_inputs(self, table: np.ndarray) -> _GPInputs:
         """Return the GP's prior mean, kernel inputs and linear features."""
@@ -144,15 +146,3 @@ class Corrected:
             linear_features.append(0.6 * penalty)
         kernel_inputs = centred[:, self._varying] / self._scale
         return _GPInputs(prior_mean, kernel_inputs, np.column_stack(linear_features))
-
-
-def _powers_of_two(batch: Candidates) -> list[np.ndarray]:
-    """Return, for each integer knob, whether its value is a power of two.
-
-    Hardware favours those, which a knob's size alone does not show.
-    """
-    return [
-        np.array([value.bit_count() == 1 for value in values])[indices]
-        for values, indices in zip(batch.space.knobs.values(), batch.rows.T, strict=True)
-        if len(values) > 2 and all(type(value) is int for value in values)
-    ]

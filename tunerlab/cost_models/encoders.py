@@ -4,10 +4,26 @@ All take the fields of a `tables.Table`: `flat` features, a sequence of `tokens`
 loop or knob), and a `mask` of the tokens that are present.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 WIDTH = 64  # of the vector
+EncoderClass = Callable[[int, int], nn.Module]  # takes the sizes of the flat features and a token
+
+
+class Scorer(nn.Module):
+    """An encoder and a linear head."""
+
+    def __init__(self, body: nn.Module) -> None:
+        super().__init__()
+        self.body, self.head = body, nn.Linear(WIDTH, 1)
+
+    def forward(self, flat: Tensor, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the scores, and the hidden features that they are read from."""
+        hidden = self.body(flat, tokens, mask)
+        return self.head(hidden)[:, 0], hidden
 
 
 class FeedForward(nn.Module):
@@ -48,7 +64,7 @@ class LoopGRU(nn.Module):
 class SelfAttention(nn.Module):
     """One layer of masked self-attention with a residual, summed over the tokens.
 
-    The flat features are embedded as one more token.
+    The flat features are embedded as one more token, and also join the sum.
     """
 
     _HEADS, _EMBEDDING_SIZE = 2, WIDTH // 2
@@ -56,15 +72,17 @@ class SelfAttention(nn.Module):
     def __init__(self, flat_size: int, token_size: int) -> None:
         super().__init__()
         size = self._EMBEDDING_SIZE
-        self.context = nn.Sequential(nn.Linear(flat_size, WIDTH), nn.ReLU(), nn.Linear(WIDTH, size))
+        self.context = nn.Sequential(nn.Linear(flat_size, 2 * WIDTH), nn.ReLU())
+        self.embed_context = nn.Linear(2 * WIDTH, size)
         self.embed = nn.Linear(token_size, size)
         self.qkv = nn.Linear(size, 3 * size)
-        self.merge = nn.Sequential(nn.Linear(size, WIDTH), nn.ReLU())
+        self.merge = nn.Sequential(nn.Linear(2 * WIDTH + size, WIDTH), nn.ReLU())
 
     def forward(self, flat: Tensor, tokens: Tensor, mask: Tensor) -> Tensor:
-        x = torch.cat([self.context(flat)[:, None], self.embed(tokens).relu()], 1)
+        context = self.context(flat)
+        x = torch.cat([self.embed_context(context)[:, None], self.embed(tokens).relu()], 1)
         mask = nn.functional.pad(mask, (1, 0), value=True)
         q, k, v = self.qkv(x).unflatten(-1, (3, self._HEADS, -1)).permute(2, 0, 3, 1, 4)
         attended = nn.functional.scaled_dot_product_attention(q, k, v, mask[:, None, None])
         x = (x + attended.transpose(1, 2).flatten(2)) * mask[..., None]
-        return self.merge(x.sum(1) / x.shape[1] ** 0.5)
+        return self.merge(torch.cat([context, x.sum(1) / x.shape[1] ** 0.5], 1))

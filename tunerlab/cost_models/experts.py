@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tunerlab.cost_models import analytic, prior
+from tunerlab.cost_models.constants import Constants
 from tunerlab.cost_models.prior import Prior
-from tunerlab.cost_models.sources import translated
+from tunerlab.cost_models.sources import likeness, translated
 from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.spaces.space import Space, hashes
 
 _MAX_DEVICES = 4
-_RECORD_WEIGHT = 0.5  # of a config's recorded speed, against the trees' prediction for it
 
 _cached_train = lru_cache(16)(Prior.train)
 
@@ -23,7 +23,9 @@ class Expert(NamedTuple):
     weight: float
 
 
-def from_history(history: Sequence[Trials], space: Space, on_analytic: bool) -> list[Expert]:
+def from_history(
+    history: Sequence[Trials], space: Space, on_analytic: bool, constants: Constants
+) -> list[Expert]:
     """Return an expert for each of the devices that are most like the space's.
 
     All the devices are pooled into one expert where that can tell how this hardware behaves: from
@@ -35,8 +37,7 @@ def from_history(history: Sequence[Trials], space: Space, on_analytic: bool) -> 
         return trials.space.hardware.name == space.hardware.name
 
     def weight(trials: Trials) -> float:
-        distance = trials.space.hardware.specs.distance(space.hardware.specs)
-        return float(np.exp((is_same_device(trials) - distance) / 2))
+        return likeness(trials.space, space) ** constants.likeness_power
 
     is_pooled = "plan" in space.offers or any(map(is_same_device, history))
     by_device: dict[str, list[Trials]] = {}
@@ -44,13 +45,13 @@ def from_history(history: Sequence[Trials], space: Space, on_analytic: bool) -> 
         device = "" if is_pooled else trials.space.hardware.name
         by_device.setdefault(device, []).append(trials)
     return [
-        Expert(_predictor(tuple(tasks), space, on_analytic), weight(tasks[0]))
+        Expert(_predictor(tuple(tasks), space, on_analytic, constants), weight(tasks[0]))
         for tasks in list(by_device.values())[:_MAX_DEVICES]
     ]
 
 
 def _predictor(
-    history: tuple[Trials, ...], space: Space, on_analytic: bool
+    history: tuple[Trials, ...], space: Space, on_analytic: bool, constants: Constants
 ) -> Callable[[Candidates], np.ndarray]:
     """Return trees trained on all the tasks, blended with any record of this very operator."""
     recorded_hashes, recorded_targets = np.empty(0, np.int64), np.empty(0)
@@ -67,7 +68,7 @@ def _predictor(
             learned = recorded
         else:
             learned = _cached_train(_in_canonical_order(history), on_analytic).learned(batch)
-            learned[is_recorded] += _RECORD_WEIGHT * (recorded - learned[is_recorded])
+            learned[is_recorded] += constants.record_weight * (recorded - learned[is_recorded])
         return learned + analytic.log_speed(batch) if on_analytic else learned
 
     return log_speed

@@ -28,7 +28,7 @@ def _thread_pools() -> ThreadpoolController:
 
 
 @contextmanager
-def _single_threaded() -> Iterator[None]:
+def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS to one thread. The matrices are small, and its idle threads would spin."""
     with _blas_lock, _thread_pools().limit(limits=1, user_api="blas"):
         yield
@@ -97,7 +97,7 @@ class GaussianProcess:
     ) -> None:
         """Fit a row for each sample. `noise_std` adds to the noise that all the samples share."""
         self._linear_mean = linear_features.mean(axis=0)
-        with _single_threaded():
+        with single_threaded_blas():
             for _ in range(_RPROP_STEPS):
                 gradient = self._condition(kernel_inputs, linear_features, targets, noise_std)
                 self._rprop_step(gradient - (self._theta - self._theta_mean) / self._theta_std**2)
@@ -140,7 +140,7 @@ class GaussianProcess:
         input_scales, slope_stds, signal_variance, _ = self._hyperparameters()
         known_inputs, known_basis, precision, alpha = self._posterior
         basis = self._basis(linear_features, slope_stds)
-        with _single_threaded():
+        with single_threaded_blas():
             inputs = (kernel_inputs * input_scales).astype(np.float32)
             distances = _distances(inputs, known_inputs.astype(np.float32))
             matern = np.exp(-distances)

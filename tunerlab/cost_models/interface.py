@@ -4,7 +4,7 @@ A model inherits from none of these: it only has the members.
 """
 
 from collections.abc import Sequence
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -57,6 +57,24 @@ class LearnsFromHistory(Protocol, metaclass=DuckTyped):
 class AdoptsPrior(Protocol, metaclass=DuckTyped):
     def adopt(self, prior: Prior) -> None:
         """Start from a trained prior, which is quicker than learning from its recordings."""
+
+
+@runtime_checkable
+class ShipsWeights(Protocol, metaclass=DuckTyped):
+    def load_bundled(self) -> bool:
+        """Start from weights that were trained on the bundled recordings; False if it has none."""
+
+
+@runtime_checkable
+class Randomised(Protocol, metaclass=DuckTyped):
+    def use_generator(self, rng: np.random.Generator) -> None:
+        """Draw all that is random from this, which follows from the session's seed."""
+
+
+@runtime_checkable
+class SharesLearning(Protocol, metaclass=DuckTyped):
+    def share_through(self, store: dict[Any, Any]) -> None:
+        """Keep in `store` what the models of a network's other tasks, which get it too, may use."""
 
 
 @runtime_checkable

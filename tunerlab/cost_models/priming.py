@@ -9,6 +9,7 @@ from tunerlab.cost_models.interface import (
     KnowsSpaces,
     LearnsFromHistory,
     Pretrained,
+    ShipsWeights,
 )
 from tunerlab.cost_models.prior import Prior, bundled, has_cpu_plans
 from tunerlab.features.candidates import Trials
@@ -30,6 +31,8 @@ def prime(
         if history is None and has_cpu_plans(space):
             if isinstance(model, AdoptsPrior):
                 model.adopt(bundled())
+                return True
+            if isinstance(model, ShipsWeights) and model.load_bundled():
                 return True
             history = _bundled_history(space)
         if history:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -22,16 +22,20 @@ from tunerlab.spaces.space import Space
 from tunerlab.targets.cpus import CpuTarget
 
 BUNDLED = Path(__file__).with_name("prior.json.gz")
+SAVED_ROUNDS = 200  # of a prior that is trained once, for many sessions
 _MAX_ROWS = 40_000
+_MOST_WEIGHT = 200  # a larger task counts for no more than one of this many trials
 _SIGNATURE = re.compile(rb'\{"names":\[.*?\],"groups":\[')  # how `Prior.save` begins its JSON
 _SIGNATURE_BYTES = 1 << 15  # enough for the longest list of names
 
 
 def thinned(history: Sequence[Trials]) -> list[Trials]:
-    """Return few enough of each task's trials to train on in seconds."""
-    if sum(map(len, history)) <= _MAX_ROWS:
-        return list(history)
-    return [trials.thinned(max(16, _MAX_ROWS // len(history))) for trials in history]
+    """Return few enough trials to train on in seconds. The largest tasks give theirs up first."""
+    sizes = np.sort([len(trials) for trials in history])
+    # What each task would get, if all from it on were cut to one size.
+    shares = (_MAX_ROWS - (np.cumsum(sizes) - sizes)) // np.arange(len(sizes), 0, -1)
+    most = max(16, int(shares.max(initial=0)))
+    return [trials.thinned(most) for trials in history]
 
 
 def targets(trials: Trials, on_analytic: bool) -> np.ndarray:
@@ -49,12 +53,18 @@ def targets(trials: Trials, on_analytic: bool) -> np.ndarray:
 def _sample_weights(trials: Trials) -> np.ndarray:
     # Only errors among the fast configs cost a search anything. A failure is often a time-out on
     # a busy machine, and says little about the configs around it.
-    return np.where(trials.ok, 0.15 + trials.speed**2, 0.005)
+    weights = np.where(trials.ok, 0.15 + trials.speed**2, 0.005)
+    return weights * min(1, _MOST_WEIGHT / len(trials))
 
 
 def has_cpu_plans(space: Space) -> bool:
     """Return whether a space is of the kind that a saved prior can predict."""
     return "plan" in space.offers and isinstance(space.target, CpuTarget)
+
+
+def teachers(history: Iterable[Trials]) -> list[Trials]:
+    """Return the tasks that a saved prior can learn from."""
+    return [trials for trials in history if has_cpu_plans(trials.space) and trials.ok.any()]
 
 
 @dataclass(frozen=True)
@@ -149,6 +159,6 @@ def bundled() -> Prior:
     """Return the prior that was trained on the bundled recordings.
 
     After a change to the features or the templates, train it again with
-    `tunerlab prior --save tunerlab/cost_models/prior.json.gz`.
+    `python -m benchmarks.pretrain`.
     """
     return Prior.load(BUNDLED)

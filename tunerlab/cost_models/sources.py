@@ -35,6 +35,13 @@ def applies(source: Space, target: Space) -> bool:
     return source.knobs.keys() == target.knobs.keys() or (is_same_family and len(shared_knobs) > 1)
 
 
+def likeness(source: Space, target: Space) -> float:
+    """Return a weight for a source, which falls with the distance between the two devices."""
+    is_same_device = source.hardware.name == target.hardware.name
+    distance = source.hardware.specs.distance(target.hardware.specs)
+    return float(np.exp((is_same_device - distance) / 2))
+
+
 def translated(batch: Candidates, space: Space) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of `space` that are nearest to the batch's, and whether each is exact."""
     rows = np.zeros((len(batch), len(space.knobs)), np.int64)

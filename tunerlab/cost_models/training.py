@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
+import numpy as np
 import torch
 from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 _thread_pools = ThreadpoolController()
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 @contextmanager
@@ -25,22 +28,23 @@ def single_threaded(gradients: bool) -> Iterator[None]:
         yield
 
 
-def rank_loss(scores: Tensor, speed: Tensor) -> Tensor:
-    """Return the pairwise logistic loss. `speed` has a row for each task.
+def rank_loss(scores: Tensor, speed: Tensor, task: Tensor) -> Tensor:
+    """Return the pairwise logistic loss, over the pairs of trials of one task.
 
     The faster a pair's better trial is, the more the pair counts.
     """
-    scores = scores.view(speed.shape)
-    weight = (speed[:, :, None] > speed[:, None]) * (0.3 + speed[:, :, None])
-    loss = nn.functional.softplus(scores[:, None] - scores[:, :, None])
+    is_pair = (speed[:, None] > speed) & (task[:, None] == task)
+    faster, slower = is_pair.nonzero(as_tuple=True)
+    weight = 0.3 + speed[faster]
+    loss = nn.functional.softplus(scores.index_select(0, slower) - scores.index_select(0, faster))
     return (loss * weight).sum() / weight.sum().clamp(min=1e-6)
 
 
-def seeded(build: Callable[[], nn.Module]) -> nn.Module:
+def seeded(build: Callable[[], _Module], rng: np.random.Generator) -> _Module:
     """Build a module whose weights neither use nor disturb PyTorch's global generator."""
     with torch.device("meta"):
         module = build()
-    generator = torch.Generator().manual_seed(0)
+    generator = torch.Generator().manual_seed(int(rng.integers(1 << 32)))
     weights = {}
     for name, weight in module.named_parameters():
         bound = (3 / weight.shape[1]) ** 0.5 if weight.ndim > 1 else 0.05

@@ -8,12 +8,15 @@ import numpy as np
 
 from tunerlab.cost_models.columns import Columns, default_groups
 from tunerlab.cost_models.forest import Forest
-from tunerlab.cost_models.prior import Prior, thinned
+from tunerlab.cost_models.prior import Prior
+from tunerlab.cost_models.sources import likeness
 from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.spaces.space import Space
 
 _MAX_TRIALS = 512  # so that a refit never grows slow
 _GLOBAL_HALF_LIFE = 64  # of the global model's weight, in trials of the task itself
+_GROUP_SIZE = 64
+_LIKENESS_POWER = 4  # of the weight of a source in the global model
 _RANK_PARAMS = {
     "objective": "rank:pairwise",
     "lambdarank_pair_method": "mean",
@@ -38,9 +41,14 @@ class BoostedTrees:
         self._global_model: _Scorer | None = None
         self._local_model: Forest | None = None
         self._global_weight = 1.0
+        self._seed = 0
+
+    def use_generator(self, rng: np.random.Generator) -> None:
+        self._seed = int(rng.integers(1 << 31))
 
     def learn(self, history: Sequence[Trials], space: Space) -> None:
-        self._global_model = _train_global(tuple(history), self._groups(space), self.loss)
+        weights = tuple(likeness(trials.space, space) ** _LIKENESS_POWER for trials in history)
+        self._global_model = _train_global(tuple(history), weights, self._groups(space), self.loss)
 
     def adopt(self, prior: Prior) -> None:
         self._global_model = prior
@@ -48,9 +56,11 @@ class BoostedTrees:
     def fit(self, trials: Trials) -> None:
         self._global_weight = 2 ** (-len(trials) / _GLOBAL_HALF_LIFE)
         trials = trials.thinned(_MAX_TRIALS)
-        params = {"max_depth": 3, "eta": 0.3, "colsample_bytree": 0.5}
+        params = {"max_depth": 3, "eta": 0.3, "colsample_bytree": 0.5, "seed": self._seed}
         features, base_margin = self._features(trials), self._base_margin(trials)
-        self._local_model = _train([trials], features, 40, params, self.loss, base_margin)
+        self._local_model = _train(
+            [trials.speed], features, 40, params, self.loss, base_margin=base_margin
+        )
 
     def predict(self, candidates: Candidates) -> np.ndarray:
         scores = self._base_margin(candidates)
@@ -72,25 +82,48 @@ class BoostedTrees:
 
 
 def _train(
-    tasks: Sequence[Trials],
+    groups: Sequence[np.ndarray],
     features: np.ndarray,
     rounds: int,
     params: dict[str, Any],
     loss: str,
-    base_margin: np.ndarray | None = None,
+    **data: np.ndarray,
 ) -> Forest:
-    label = np.concatenate([trials.speed for trials in tasks])
-    data = {"label": label, "base_margin": base_margin}
+    """`groups` are the labels, of trials that can be compared. A `weight` is one for each group."""
+    sizes = list(map(len, groups))
     if loss == "rank":
         params = params | _RANK_PARAMS
-        data["qid"] = np.repeat(range(len(tasks)), [len(trials) for trials in tasks])
-    return Forest.train(features, rounds, params, **data)
+        data["qid"] = np.repeat(range(len(groups)), sizes)
+    elif "weight" in data:
+        data["weight"] = np.repeat(data["weight"], sizes)
+    return Forest.train(features, rounds, params, label=np.concatenate(groups), **data)
+
+
+def _nested_groups(trials: Trials) -> list[np.ndarray]:
+    """Return positions spread over the fastest 32 trials, then over the fastest 128, and so on.
+
+    A search lives on the order of the fastest few, which pairs from all over would hardly hold.
+    """
+    order, count = np.argsort(trials.latency_s), _GROUP_SIZE // 2
+    groups: list[np.ndarray] = []
+    while count < 4 * len(order) or not groups:
+        ranks = np.linspace(0, min(count, len(order)) - 1, _GROUP_SIZE).astype(int)
+        groups.append(order[np.unique(ranks)])
+        count *= 4
+    return groups
 
 
 @lru_cache(8)
-def _train_global(history: tuple[Trials, ...], groups: tuple[str, ...], loss: str) -> _Scorer:
-    tasks = thinned(history)
-    columns = Columns.of((trials.space for trials in tasks), groups)
+def _train_global(
+    history: tuple[Trials, ...], weights: tuple[float, ...], groups: tuple[str, ...], loss: str
+) -> _Scorer:
+    columns = Columns.of((trials.space for trials in history), groups)
+    tables, labels, group_weights = [], [], []
+    for trials, weight in zip(history, weights, strict=True):
+        nested = _nested_groups(trials)
+        tables.append(columns(trials[np.concatenate(nested)]))
+        labels += [trials.speed[positions] for positions in nested]
+        group_weights += [weight] * len(nested)
     params = {"max_depth": 6, "eta": 0.3, "colsample_bytree": 0.5}
-    forest = _train(tasks, np.vstack([columns(trials) for trials in tasks]), 80, params, loss)
+    forest = _train(labels, np.vstack(tables), 80, params, loss, weight=np.array(group_weights))
     return lambda batch: forest(columns(batch))

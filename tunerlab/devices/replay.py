@@ -1,13 +1,15 @@
 """A device that answers from a recording."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from tunerlab.core.trial import Measurement, Trial
 from tunerlab.devices.idle import IdleDevice
+from tunerlab.history.networks import Network
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
+from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Cancelled, Leaders
 from tunerlab.measure.remeasurement import Remeasurement
 from tunerlab.operators.base import Computation
@@ -17,6 +19,7 @@ from tunerlab.spaces.space import Config, Space
 class Replay:
     """Its space is the recorded configs, and each answer is the recorded one.
 
+    Of a data set it replays only what is a fair sample: see `Task.replayed`.
     Where a history has one operator on several devices, pass a recorded task, or name `device`.
     """
 
@@ -26,10 +29,10 @@ class Replay:
     def __repr__(self) -> str:
         return f"Replay({self.history!r})"
 
-    def of(self, operator: Computation, device: Task | str | None = None) -> "TaskReplay":
+    def of(self, operator: Computation, device: Task | Network | str | None = None) -> "TaskReplay":
         """Return the replay of one operator, on the device of that task or name if it has one."""
         tasks = self.history.select(task=operator).tasks
-        if isinstance(device, Task):
+        if isinstance(device, Task | Network):
             tasks = [task for task in tasks if task.origin == device.origin] or tasks
         else:
             tasks = [task for task in tasks if task.device == device] or tasks
@@ -38,7 +41,7 @@ class Replay:
                 f"{operator.name} was recorded on {'; '.join(task.device for task in tasks)}. "
                 "Choose one: tl.Replay(history, device=...)"
             )
-        return TaskReplay(tasks[0])
+        return TaskReplay(tasks[0].replayed)
 
 
 class TaskReplay(IdleDevice):
@@ -78,6 +81,26 @@ class TaskReplay(IdleDevice):
     def _recorded_trials(self, configs: Sequence[Config]) -> list[Trial]:
         space = self.task.space
         return [self.task.median_trials[i] for i in space.find(space.rows(configs))]
+
+
+class NetworkReplay:
+    """The device that replays all the tasks of a network."""
+
+    is_remote = False
+    is_replay = True
+    index = 0
+
+    def __init__(self, replays: Iterable[TaskReplay]) -> None:
+        self.replays = {replay.task.operator: replay for replay in replays}
+        self.hardware, *others = (replay.hardware for replay in self.replays.values())
+        if any(other.name != self.hardware.name for other in others):
+            raise ValueError("no one device has all the tasks: tl.Replay(history, device=...)")
+
+    def space(self, operator: Computation) -> Space:
+        return self.replays[operator].task.space
+
+    def runner(self, space: Space, context: MeasureContext) -> TaskReplay:
+        return self.replays[space.operator]
 
 
 def _replayed(trial: Trial) -> Measurement:

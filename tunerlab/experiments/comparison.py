@@ -14,16 +14,11 @@ from tqdm.auto import tqdm
 from tunerlab.core.budget import Budget
 from tunerlab.core.trial import Trial
 from tunerlab.devices.cluster import Cluster
-from tunerlab.devices.replay import Replay
 from tunerlab.experiments.methods import Method
 from tunerlab.experiments.results import Comparison
-from tunerlab.experiments.runs import Rules, Run, Target, read_trials, write_trials
-from tunerlab.frontend import reading
-from tunerlab.frontend.workloads import ComputationWorkload, LayerWorkload
-from tunerlab.history.history import History
-from tunerlab.history.task import Task
+from tunerlab.experiments.runs import Rules, Run, read_trials, write_trials
+from tunerlab.experiments.targets import targets_of
 from tunerlab.measure.interface import Device
-from tunerlab.tuning.options import device_for
 
 _DEFAULT_TRIALS = 100
 
@@ -44,12 +39,13 @@ def compare(
     """Run each method on each task with each seed, for 100 trials unless a budget is given.
 
     `methods` is a list, or a mapping from labels, of `tl.Method`s, plug-ins or their names.
-    Recorded tasks are replayed, and operators are tuned live. The runs of one seed start with the
-    same `first_batch` of random configs. A replay may stop `until` a quality is reached. With a
+    Recorded tasks and networks are replayed, and operators are tuned live. A network's tasks share
+    the budget. The runs of one seed start each task with the same `first_batch` of random configs.
+    A replay may stop `until` a quality is reached. With a
     `path`, finished runs are kept there, and the same call runs only those that are missing.
     With a `tl.Cluster` as the `device`, the runs are spread over its nodes.
     """
-    labelled, targets = _labelled(methods), _targets(tasks, device)
+    labelled, targets = _labelled(methods), targets_of(tasks, device)
     seeds = list(dict.fromkeys(seeds if isinstance(seeds, Iterable) else range(seeds)))
     if not (labelled and targets and seeds):
         raise ValueError("a comparison needs at least one method, one task and one seed")
@@ -111,36 +107,6 @@ def _label(method: Any) -> str:
     return " + ".join(parts)
 
 
-def _targets(tasks: Any, device: Any) -> list[Target]:
-    """Return each task on each device that it is to run on."""
-    if not isinstance(tasks, list | tuple):
-        tasks = tasks.tasks if isinstance(tasks, History) else [tasks]
-    targets = {
-        (target.operator, target.device.hardware.name): target
-        for task in tasks
-        for target in _targets_of(task, device)
-    }
-    if len({(operator.name, name) for operator, name in targets}) < len(targets):
-        raise ValueError("two tasks have the same name and device; compare them one at a time")
-    return list(targets.values())
-
-
-def _targets_of(task: Any, device: Any) -> list[Target]:
-    recording = task if isinstance(task, Task) else None
-    workload = reading.read(task if recording is None else recording.operator, None)
-    if not isinstance(workload, LayerWorkload | ComputationWorkload):
-        raise ValueError(
-            f"compare takes single tasks, and {workload.name} is not one; pass operators from "
-            "tl.ops, PrimFuncs or recorded tasks"
-        )
-    devices: Iterable[Any]
-    if recording is not None and (device is None or isinstance(device, Cluster)):
-        devices = [Replay(recording)]
-    else:
-        devices = device.devices if isinstance(device, Cluster) else [device]
-    return [Target(workload.operator, device_for(one, workload, recording)) for one in devices]
-
-
 def _here(runs: Mapping[int, Run]) -> Iterator[tuple[int, list[Trial]]]:
     return ((i, run.execute()) for i, run in runs.items())
 
@@ -150,7 +116,7 @@ def _on_cluster(cluster: Cluster, runs: Mapping[int, Run]) -> Iterator[tuple[int
 
     A replay takes any core, and a live run takes a whole node of its kind.
     """
-    pools = {i: None if run.target.recording else run.target.device for i, run in runs.items()}
+    pools = {i: None if run.target.recordings else run.target.device for i, run in runs.items()}
     for pool in (None, *cluster.devices):
         keys = [i for i in runs if pools[i] is pool]
         for position, trials in cluster.map(_on_node, [(runs[i],) for i in keys], pool):

@@ -19,6 +19,8 @@ from tunerlab.search.state import Search
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tunerlab.history.task import Task
+
 T = TypeVar("T")
 
 
@@ -35,9 +37,10 @@ def evaluate(
 ) -> pd.DataFrame:
     """Return a row for each tested task, with its pairwise accuracy, top-k scores, RMSE and R^2.
 
-    `split` is "within_task", "by_task" or "by_device". `test` is the part of the history to test
-    on. Each task gets a fresh model, which learns from the rest less the share to `prune`, and
-    then fits `shots` random trials of the task itself. The bundled prior is never used.
+    `split` is "within_task", "by_task", "by_network" or "by_device". `test` is the part of the
+    history to test on. Each task gets a fresh model, which learns from the rest less the share to
+    `prune`, and then fits `shots` random trials of the task itself. The bundled prior is never
+    used. Where the history has repeats, `ceiling` is the accuracy that their noise allows.
     """
     import pandas as pd
     from tqdm.auto import tqdm
@@ -57,14 +60,15 @@ def evaluate(
         raise ValueError("there is nothing to test: the history has no such task with a success")
     method, rng = Method(cost_model=cost_model), np.random.default_rng(seed)
     folds = list(make_folds(tasks, test_tasks, shots, rng))
-    rows = []
+    rows, errors = [], _repeat_errors(tasks)
     total = sum(len(fold.cases) for fold in folds)
     with tqdm(total=total, desc=split, leave=False, disable=None) as bar:
         for fold in folds:
             training = pruned(fold.history, prune, rng) if prune and fold.history else fold.history
             for case in fold.cases:
-                if len(case.unseen) > 1 and (row := _score(method, training, case)):
-                    rows.append({"split": split} | row)
+                if len(case.unseen) > 1 and (row := _score(method, training, case, seed)):
+                    ceiling = metrics.noise_ceiling(case.unseen.latency_s, errors[case.task.device])
+                    rows.append({"split": split} | row | {"ceiling": ceiling})
                 bar.update()
     if not rows:
         raise ValueError(
@@ -80,11 +84,19 @@ def _look_up(argument: str, name: str, known: Mapping[str, T]) -> T:
     return known[name]
 
 
-def _score(method: Method, training: Sequence[Trials], case: Case) -> dict[str, Any] | None:
+def _repeat_errors(tasks: Sequence[Task]) -> dict[str, np.ndarray]:
+    """Pool them by device, as a task has too few."""
+    devices = {task.device for task in tasks}
+    return {d: np.concatenate([t.repeat_errors for t in tasks if t.device == d]) for d in devices}
+
+
+def _score(
+    method: Method, training: Sequence[Trials], case: Case, seed: int
+) -> dict[str, Any] | None:
     """Return one task's metrics, or None if the model has nothing to predict from."""
-    space = case.task.space
+    space = case.unseen.space
     history = tuple(trials for trials in training if sources.applies(trials.space, space))
-    search = Search(space, *method.new_plug_ins(), np.random.default_rng(0), history)
+    search = Search(space, *method.new_plug_ins(), np.random.default_rng(seed), history)
     search.tell(case.seen)
     if not search.can_predict:
         return None
@@ -95,6 +107,7 @@ def _score(method: Method, training: Sequence[Trials], case: Case) -> dict[str, 
     return {
         "task": case.task.name,
         "device": case.task.device,
+        "sample": case.task.replayed.sample,
         "history": sum(map(len, history)),
         "shots": len(case.seen),
         "tested": len(case.unseen),

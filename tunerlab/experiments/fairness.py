@@ -9,18 +9,19 @@ from tunerlab.search.state import Search, Strategy
 
 
 class Fair:
-    """Proposes `first_batch` random configs, then what `strategy` does until `goal_s` is reached.
+    """Proposes `first_batch` random configs, then what `strategy` does until the goal is reached.
 
-    The random configs depend on the seed alone. A `goal_s` of NaN is never reached.
+    The random configs depend on the seed alone. `goals_s` has the latency to reach, by task, for
+    those tasks that have one.
     """
 
-    def __init__(self, strategy: Strategy, first_batch: int, goal_s: float) -> None:
-        self._strategy, self._first_count, self._goal_s = strategy, first_batch, goal_s
+    def __init__(self, strategy: Strategy, first_batch: int, goals_s: Mapping[str, float]) -> None:
+        self._strategy, self._first_count, self._goals_s = strategy, first_batch, goals_s
         self._first_batch: Candidates | None = None
         self._copy_optional_members()
 
     def ask(self, search: Search, count: int) -> Iterable[Mapping[str, Any]]:
-        if (search.trials.latency_s <= self._goal_s).any():
+        if (search.trials.latency_s <= self._goals_s.get(search.space.operator.name, 0)).any():
             return []
         if self._first_batch is None:
             size = self._first_count

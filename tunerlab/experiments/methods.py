@@ -1,13 +1,14 @@
 """A way to tune, as an experiment describes it."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
 from tunerlab.cost_models.interface import CostModel
 from tunerlab.history.history import History
+from tunerlab.history.networks import Network
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.operators.base import Computation
@@ -23,7 +24,8 @@ class Method:
     """A strategy, a cost model and a history.
 
     By default the strategy is "guided", the model has no analytic prior, and there is no history.
-    `hold_out` takes the target's "device" or its "task" out of the history for each run.
+    `hold_out` takes the target's "device" or its "task" out of the history for each run. Of a
+    network, "task" takes out all its tasks.
     """
 
     strategy: Any = None
@@ -67,8 +69,10 @@ class Method:
         strategy, cost_model = copy.deepcopy((self.strategy, self.cost_model))
         return plug_ins(strategy, cost_model, default="gaussian_process")
 
-    def history_for(self, operator: Computation, device: Task | str) -> History | None:
-        """Return the history for one target, whose `device` is a name or that of a recorded task.
+    def history_for(
+        self, operators: Collection[Computation], device: Task | Network | str
+    ) -> History | None:
+        """Return the history for one target, whose `device` is a name or that of a recording.
 
         Raise `ValueError` if the history has the target's own results.
         """
@@ -78,11 +82,11 @@ class Method:
         if self.hold_out == "device":
             tasks = [task for task in tasks if not _is_on(task, device)]
         elif self.hold_out == "task":
-            tasks = [task for task in tasks if task.operator != operator]
-        if any(task.operator == operator and _is_on(task, device) for task in tasks):
+            tasks = [task for task in tasks if task.operator not in operators]
+        if overlap := [t for t in tasks if t.operator in operators and _is_on(t, device)]:
             device_name = device if isinstance(device, str) else device.device
             raise ValueError(
-                f"the history overlaps the target: it has {operator.name} on {device_name}. "
+                f"the history overlaps the target: it has {overlap[0].name} on {device_name}. "
                 "Use hold_out='device' or 'task', or history.without(...)"
             )
         return History(tasks)
@@ -97,12 +101,14 @@ class Method:
         )
 
 
-def _is_on(task: Task, device: Task | str) -> bool:
+def _is_on(task: Task, device: Task | Network | str) -> bool:
     """Return whether a task was recorded on a device, even if its log was read under two names."""
     if isinstance(device, str):
         return device in (task.device, task.origin.hardware and task.origin.hardware.name)
-    is_same_log = task.operator == device.operator and _winner(task) == _winner(device)
-    return task.origin == device.origin or is_same_log
+    return task.origin == device.origin or any(
+        task.operator == target.operator and _winner(task.replayed) == _winner(target.replayed)
+        for target in (device.tasks if isinstance(device, Network) else [device])
+    )
 
 
 def _winner(task: Task) -> tuple[float | None, list[Config]]:

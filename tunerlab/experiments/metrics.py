@@ -3,6 +3,9 @@
 import math
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+_MAX_CEILING_TRIALS = 500
 
 
 def pairwise_accuracy(scores: np.ndarray, latency_s: np.ndarray) -> float:
@@ -45,6 +48,34 @@ def line_errors(scores: np.ndarray, latency_s: np.ndarray) -> tuple[float, float
     speed = latency_s.min() / latency_s
     r2 = float(np.corrcoef(scores, speed)[0, 1] ** 2) if np.ptp(scores) else 0.0
     return float(speed.std() * math.sqrt(max(1 - r2, 0))), r2
+
+
+def noise_ceiling(latency_s: np.ndarray, repeat_errors: np.ndarray) -> float:
+    """Return the pairwise accuracy that the true latencies would have against measured ones.
+
+    `repeat_errors` are log2 ratios of two measurements of one config, so each has the noise of two.
+    With none it is NaN.
+    """
+    if not len(repeat_errors):
+        return math.nan
+    errors = np.sort(np.r_[repeat_errors, -np.asarray(repeat_errors)])
+    log_latency = np.log2(latency_s[np.isfinite(latency_s)][:_MAX_CEILING_TRIALS])
+    gaps = np.abs(log_latency[:, None] - log_latency).ravel()
+    # A pair changes its order if the difference of its two errors is more than its gap.
+    kept = np.searchsorted(errors, gaps[gaps > 0]) / len(errors)
+    return float(kept.mean()) if len(kept) else math.nan
+
+
+def mean_interval(values: ArrayLike) -> tuple[float, float, float]:
+    """Return a mean, and the ends of its 95% confidence interval. One value has NaN for those."""
+    from scipy.stats import t
+
+    values = np.asarray(values, float)
+    mean, count = float(values.mean()), len(values)
+    if count < 2:
+        return mean, math.nan, math.nan
+    margin = float(t.ppf(0.975, count - 1) * values.std(ddof=1) / math.sqrt(count))
+    return mean, mean - margin, mean + margin
 
 
 def cmat(search_gain: float, latency_gain: float) -> float:

@@ -18,6 +18,7 @@ class Comparison(pd.DataFrame):
 
     `quality` is the task's best latency over the run's best so far. `seconds` is the time until
     that trial, which in a replay is the search's time plus the recorded time of the measurements.
+    Of a network, `best_s` is the sum over its layers, and `layer` names the task of each trial.
     """
 
     @property
@@ -54,6 +55,34 @@ class Comparison(pd.DataFrame):
         groups = runs.assign(reached=np.isfinite(runs["trials"])).groupby(_CASE, sort=False)
         return groups.median().assign(reached=groups["reached"].mean()).reset_index()
 
+    def after(self, trials: int | None = None) -> pd.DataFrame:
+        """Return each method's mean quality after so many trials, or at the end, on each device.
+
+        `low` and `high` bound its 95% confidence interval over the seeds.
+        """
+        runs = self._first(trials).runs()
+        by_seed = runs.groupby(["method", "device", "seed"], sort=False)["quality"].mean()
+        return _intervals(by_seed, ["method", "device"], "quality").reset_index()
+
+    def against(self, baseline: str, trials: int | None = None) -> pd.DataFrame:
+        """Return each method's `gain` over `baseline`: the latency of that over its own.
+
+        It is a geometric mean over tasks and seeds, after so many trials or at the end. `low` and
+        `high` bound its 95% confidence interval over the seeds.
+        """
+        self._require(baseline)
+        log_ends = np.log(self._first(trials).runs().set_index(RUN)["best_s"]).unstack("method")
+        gains = log_ends.rsub(log_ends[baseline], axis=0).groupby("seed").mean()
+        by_seed = gains[list(dict.fromkeys(self["method"]))].unstack()
+        return np.exp(_intervals(by_seed, ["method"], "gain")).reset_index()
+
+    def _first(self, trials: int | None) -> Comparison:
+        return self[self["trial"] <= (trials or math.inf)]
+
+    def _require(self, baseline: str) -> None:
+        if baseline not in set(self["method"]):
+            raise ValueError(f"baseline={baseline!r}: expected one of {set(self['method'])}")
+
     def cmat(self, baseline: str) -> pd.DataFrame:
         """Return each method's gains over `baseline`, and Moses's CMAT of the two.
 
@@ -61,9 +90,13 @@ class Comparison(pd.DataFrame):
         seeds.
         """
         log_ends = np.log(self.runs().set_index(RUN)[["total_seconds", "best_s"]])
-        if baseline not in set(self["method"]):
-            raise ValueError(f"baseline={baseline!r}: expected one of {set(self['method'])}")
+        self._require(baseline)
         gains = np.exp((log_ends.xs(baseline) - log_ends).groupby("method").mean())
         gains.columns = ["search_gain", "latency_gain"]
         merit = metrics.cmat(gains["search_gain"], gains["latency_gain"])
         return gains.assign(cmat=merit).reset_index()
+
+
+def _intervals(by_seed: pd.Series, keys: list[str], name: str) -> pd.DataFrame:
+    rows = by_seed.groupby(keys, sort=False).apply(metrics.mean_interval)
+    return pd.DataFrame(rows.tolist(), rows.index, [name, "low", "high"])

@@ -1,11 +1,9 @@
-"""One run of a comparison: a method on a task with a seed. It may happen on a cluster's node."""
+"""One run of a comparison: a method on a target with a seed. It may happen on another node."""
 
 import hashlib
 import json
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,19 +12,12 @@ from tunerlab.core import trial
 from tunerlab.core.budget import Budget
 from tunerlab.core.files import replacing
 from tunerlab.core.trial import Trial
-from tunerlab.cost_models.interface import features_needed
-from tunerlab.devices.replay import TaskReplay
 from tunerlab.experiments import stock
 from tunerlab.experiments.fairness import Fair
 from tunerlab.experiments.methods import Method
 from tunerlab.experiments.results import RUN
-from tunerlab.features.candidates import require
-from tunerlab.history.history import History
-from tunerlab.history.task import Task
-from tunerlab.measure.interface import Device
-from tunerlab.operators.base import Computation
+from tunerlab.experiments.targets import Target
 from tunerlab.tuning import api
-from tunerlab.tuning.options import SearchOptions
 
 
 @dataclass(frozen=True)
@@ -44,42 +35,6 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Target:
-    """A task, and the device that measures or replays it."""
-
-    operator: Computation
-    device: Device
-
-    @property
-    def recording(self) -> Task | None:
-        return self.device.task if isinstance(self.device, TaskReplay) else None
-
-    @property
-    def best_s(self) -> float:
-        """The recording's best latency; NaN for a live task."""
-        return (self.recording.best_s if self.recording else None) or math.nan
-
-    def history_for(self, method: Method) -> History | None:
-        return method.history_for(self.operator, self.recording or self.device.hardware.name)
-
-    def check(self, method: Method) -> None:
-        """Raise now what would otherwise end the comparison halfway."""
-        if method.is_stock:
-            if self.recording:
-                raise ValueError(
-                    "MetaSchedule searches its own space, so it runs on live tasks only"
-                )
-            return
-        strategy, model = method.new_plug_ins()
-        require(self.device.space(self.operator), features_needed(model))
-        SearchOptions(strategy, model, self.history_for(method))
-
-    def fingerprint(self) -> tuple[Any, ...]:
-        recording = (len(self.recording), self.recording.best_s) if self.recording else None
-        return self.operator.describe(), self.device.hardware.name, recording
-
-
-@dataclass(frozen=True)
 class Run:
     label: str
     method: Method
@@ -90,15 +45,16 @@ class Run:
     def execute(self) -> list[Trial]:
         target, rules = self.target, self.rules
         if self.method.is_stock:
-            return stock.tune(target.device.space(target.operator), rules.budget, self.seed)
+            return stock.tune(target.spaces[0], rules.budget, self.seed)
         strategy, model = self.method.new_plug_ins()
-        goal_s = target.best_s / rules.until if rules.until else math.nan
+        reachable = [task for task in target.recordings if task.best_s] if rules.until else []
+        goals_s = {task.name: (task.best_s or 0) / (rules.until or 1) for task in reachable}
         history = target.history_for(self.method)
         session = api.start(
-            target.operator,
+            target.workload,
             **asdict(rules.budget),
             device=target.device,
-            strategy=Fair(strategy, rules.first_batch, goal_s),
+            strategy=Fair(strategy, rules.first_batch, goals_s),
             cost_model=model,
             history=False if history is None else history,
             seed=self.seed,
@@ -115,16 +71,30 @@ class Run:
     def table(self, trials: list[Trial]) -> pd.DataFrame:
         """Return the run's rows of a `Comparison`, with `goal_s` in place of `quality`."""
         table = trial.table(trials)
-        recorded_s = table["cost_s"].fillna(0).cumsum() if self.target.recording else 0
+        recorded_s = table["cost_s"].fillna(0).cumsum() if self.target.recordings else 0
         table = table.assign(
             method=self.label,
             seed=self.seed,
             trial=np.arange(1, len(table) + 1),
             seconds=table["elapsed_s"] + recorded_s,
-            best_s=table["latency_s"].cummin().ffill(),
+            best_s=self._best_so_far(table),
             goal_s=self.target.best_s,
+            sample=self.target.sample,
         )
+        if self.target.workload.is_model:
+            table = table.assign(layer=table["task"], task=self.target.workload.name)
         return table[list(dict.fromkeys([*RUN, "trial", *table]))]
+
+    def _best_so_far(self, table: pd.DataFrame) -> pd.Series:
+        """A network has a latency once each of its tasks has: the sum over its layers."""
+        workload = self.target.workload
+        if not workload.is_model:
+            return table["latency_s"].cummin().ffill()
+        by_task = (
+            len(layers) * table["latency_s"].where(table["task"] == task.name).cummin().ffill()
+            for task, layers in workload.tasks.items()
+        )
+        return sum(by_task)
 
 
 def read_trials(file: Path) -> list[Trial]:

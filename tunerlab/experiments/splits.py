@@ -1,4 +1,7 @@
-"""TenSet's three ways to keep test data from a cost model."""
+"""Ways to keep test data from a cost model: TenSet's three, and by network.
+
+A task is tested on what a replay of it would hold, which of a data set is a fair sample.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -6,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tunerlab.features.candidates import Trials
+from tunerlab.history import networks
 from tunerlab.history.task import Task
 
 _TEST_SHARE = 0.25
@@ -30,7 +34,8 @@ def within_task(
     tasks: Sequence[Task], tested: Sequence[Task] | None, shots: int, rng: np.random.Generator
 ) -> Iterator[Fold]:
     """Hold out a quarter of each task's configs; or all but `shots`, unless that is 0."""
-    cases = [_case(t, shots or round((1 - _TEST_SHARE) * len(t.measured)), rng) for t in tasks]
+    seen_share = 1 - _TEST_SHARE
+    cases = [_case(t, shots or round(seen_share * len(t.replayed.measured)), rng) for t in tasks]
     history = [case.seen for case in cases if case.seen.ok.any()]
     yield Fold(history, [case for case in cases if tested is None or case.task in tested])
 
@@ -45,6 +50,21 @@ def by_task(
         drawn = {operators[i] for i in rng.permutation(len(operators))[:count]}
         tested = [task for task in tasks if task.operator in drawn]
     yield _holding_out(tasks, tested, lambda task: task.operator, shots, rng)
+
+
+def by_network(
+    tasks: Sequence[Task], tested: Sequence[Task] | None, shots: int, rng: np.random.Generator
+) -> Iterator[Fold]:
+    """Hold out a quarter of the bundled networks in each of four folds, on every device."""
+    recorded = {task.operator for task in tested or tasks}
+    present = [layers for layers in networks.bundled().values() if recorded & layers.keys()]
+    if not present:
+        raise ValueError("split='by_network' needs tasks of the bundled networks; use 'by_task'")
+    for part in np.array_split(rng.permutation(len(present)), round(1 / _TEST_SHARE)):
+        operators = {operator for i in part for operator in present[i]}
+        history = [task.measured for task in tasks if task.operator not in operators]
+        held_out = (task for task in tested or tasks if task.operator in operators)
+        yield Fold(history, [_case(task, shots, rng) for task in held_out])
 
 
 def by_device(
@@ -71,8 +91,9 @@ def _holding_out(
 
 
 def _case(task: Task, seen_count: int, rng: np.random.Generator) -> Case:
-    order = rng.permutation(len(task.measured))
-    return Case(task, task.measured[order[:seen_count]], task.measured[order[seen_count:]])
+    trials = task.replayed.measured
+    order = rng.permutation(len(trials))
+    return Case(task, trials[order[:seen_count]], trials[order[seen_count:]])
 
 
-SPLITS = {"within_task": within_task, "by_task": by_task, "by_device": by_device}
+SPLITS = {split.__name__: split for split in (within_task, by_task, by_network, by_device)}

@@ -242,6 +242,15 @@ def of_computation(computation: Computation) -> LayerWorkload | ComputationWorkl
     return ComputationWorkload(computation)
 
 
+def of_recorded_network(name: str, counts: Mapping[Computation, int]) -> ModelWorkload:
+    """Return a model of which only the tasks are known, and how many layers each stands for."""
+    tasks = {
+        task: tuple(f"{position}.{layer}" for layer in range(count))
+        for position, (task, count) in enumerate(counts.items())
+    }
+    return ModelWorkload(name, (), tasks, (), digest="")  # type: ignore[arg-type]
+
+
 def from_description(stored: Description) -> Workload:
     """Reverse `Workload.describe`."""
     about, tasks = stored["operator"], registry.tasks_of(stored)

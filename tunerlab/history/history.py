@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Literal
 
 from tunerlab import catalogue
 from tunerlab.core import trial
-from tunerlab.history import export
+from tunerlab.history import export, networks
+from tunerlab.history.networks import Network
 from tunerlab.history.task import Origin, Task
 from tunerlab.operators.base import Computation
 
@@ -74,24 +75,47 @@ class History:
             devices += [task.device] * len(task)
         return table.assign(task=names, device=devices)
 
-    def select(self, task: object = None, device: object = None) -> History:
+    @property
+    def networks(self) -> list[Network]:
+        """Each of the bundled networks on each device on which all its tasks were recorded."""
+        return networks.within(self.tasks)
+
+    def network(self, name: str, device: object = None) -> Network:
+        """Return one of `networks`."""
+        found = [n for n in self.select(None, device, name).networks if n.name == name.lower()]
+        if len(found) != 1:
+            devices = "; ".join(network.device for network in found) or "no such device"
+            raise ValueError(f"all the tasks of {name} were recorded on {devices}; choose one")
+        return found[0]
+
+    def only(self, sample: str) -> History:
+        """Return the trials that are labelled "uniform", "searched" or "whole"."""
+        return History(part for task in self.tasks if len(part := task.only(sample)))
+
+    def select(self, task: object = None, device: object = None, network: object = None) -> History:
         """Return the tasks that match. Each argument is a name, some words of one, or a list.
 
         A task may also be an operator, a recorded task or a name in the catalogue, such as "C2".
+        A network is the name of a bundled one.
         """
-        return History(self._matching(task, device))
+        return History(self._matching(task, device, network))
 
-    def without(self, task: object = None, device: object = None) -> History:
+    def without(
+        self, task: object = None, device: object = None, network: object = None
+    ) -> History:
         """Return the tasks that `select` leaves out."""
-        selected = set(self._matching(task, device))
+        selected = set(self._matching(task, device, network))
         return History(recorded for recorded in self.tasks if recorded not in selected)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the trials to a .csv, .csv.gz or .parquet file, which `tl.read_logs` reads."""
         export.write(self.trials, path, self.tasks)
 
-    def _matching(self, task: object, device: object) -> list[Task]:
+    def _matching(self, task: object, device: object, network: object) -> list[Task]:
         kept = set(self.tasks)
+        if network is not None:
+            operators = {op for name in _listed(network) for op in networks.layers_of(name)}
+            kept = {recorded for recorded in kept if recorded.operator in operators}
         if task is not None:
             kept &= self._matching_any("task", task)
         if device is not None:
@@ -99,9 +123,7 @@ class History:
         return [recorded for recorded in self.tasks if recorded in kept]
 
     def _matching_any(self, argument: Literal["task", "device"], queries: object) -> set[Task]:
-        if not isinstance(queries, list | tuple | set):
-            queries = [queries]
-        return {task for query in queries for task in self._matching_one(argument, query)}
+        return {task for query in _listed(queries) for task in self._matching_one(argument, query)}
 
     def _matching_one(self, argument: Literal["task", "device"], query: object) -> list[Task]:
         """Return the tasks that match one query. Raise `ValueError` if there are none."""
@@ -124,6 +146,10 @@ class History:
             f"{argument}={getattr(query, 'name', query)!r} is not in the history, which has "
             + ("; ".join(names) or "nothing")
         )
+
+
+def _listed(queries: object) -> Iterable[object]:
+    return queries if isinstance(queries, list | tuple | set) else [queries]
 
 
 def _merge(tasks: Iterable[Task]) -> list[Task]:

@@ -11,6 +11,7 @@ from tunerlab.history.bad_lines import first_few, warn_of_bad_lines
 from tunerlab.history.duplicates import drop_duplicates
 from tunerlab.history.history import History
 from tunerlab.history.journal import Journal
+from tunerlab.history.networks import Network
 from tunerlab.history.readers import formats, journals
 from tunerlab.history.readers.interface import CompanionFileError
 from tunerlab.history.readers.log import Log
@@ -30,11 +31,13 @@ class HasJournal(Protocol):
 
 
 def as_history(source: object) -> History:
-    """Convert a history, a recorded task, a session, a path, or a list of these."""
+    """Convert a history, a recorded task or network, a session, a path, or a list of these."""
     if isinstance(source, History):
         return source
     if isinstance(source, Task):
         return History([source])
+    if isinstance(source, Network):
+        return History(source.tasks)
     if isinstance(source, str | os.PathLike):
         return read_logs(source)
     if isinstance(source, HasJournal):

@@ -65,7 +65,7 @@ class Ranking:
 
 
 _RANKING_FIELDS = frozenset(column.name for column in fields(Ranking))
-_OPTIONAL_COLUMNS = {"cost_s": None, "samples_s": None}
+_OPTIONAL_COLUMNS = {"cost_s": None, "samples_s": None, "sample": None}
 _trial_columns = itemgetter(*COLUMNS)
 _Result = TypeVar("_Result", Trial, Ranking)
 
@@ -83,6 +83,7 @@ class Contents:
     device: str = ""  # of the latest run, as `trials` names it
     devices: dict[str, CpuTarget | GpuTarget] = field(default_factory=dict)
     is_replay: bool = False
+    sampling: str = ""  # of a replay: what its recording holds
     plug_ins: dict[str, str] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)
     rankings: list[Ranking] = field(default_factory=list)
@@ -144,6 +145,7 @@ class Contents:
     def _begin_run(self, record: Record) -> None:
         if "replays" in record:
             self.device, self.is_replay = str(record["replays"]), True
+            self.sampling = str(record.get("sampling", ""))
             return
         tvm_version = record["versions"]["apache-tvm"]
         is_current = self.tvm_version in (None, tvm_version)

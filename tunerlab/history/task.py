@@ -25,6 +25,13 @@ from tunerlab.targets.specs import Specs
 if TYPE_CHECKING:
     import pandas as pd
 
+_SAMPLINGS = {
+    "whole": "every config of a subspace",
+    "uniform": "configs drawn at random from the space",
+    "searched": "configs that a search chose, which are no fair sample of the space",
+    "logged": "the configs in a log, however they were chosen",
+}
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -77,7 +84,44 @@ class Task:
         if hardware and isinstance(self.operator, Builtin):
             template = space_for(self.operator, hardware)
         configs = [record.config for record in self.records]
-        return RecordedSpace(self.operator, self.specs, configs, template)
+        return RecordedSpace(self.operator, self.specs, configs, template, self.sampling)
+
+    @property
+    def sample(self) -> str:
+        """How the configs were chosen: "whole", "uniform", "searched", or else "logged"."""
+        labels = {record.sample for record in self.records} - {"repeat"}
+        if labels == {None} and self.origin.hardware is None:
+            return "logged"
+        return next((kind for kind in ("whole", "uniform") if labels == {kind}), "searched")
+
+    @property
+    def sampling(self) -> str:
+        """`sample`, in words."""
+        return _SAMPLINGS[self.sample]
+
+    def only(self, sample: str) -> Task:
+        """Return the trials of one kind of sample, and their repeats. There may be none."""
+        if sample not in (kinds := ("uniform", "searched", "whole")):
+            raise ValueError(f"sample={sample!r}: expected one of {', '.join(kinds)}")
+        configs = {_key(record) for record in self.records if record.sample == sample}
+        records = [r for r in self.records if r.sample in (sample, "repeat") and _key(r) in configs]
+        return self if len(records) == len(self) else replace(self, records=records)
+
+    @cached_property
+    def replayed(self) -> Task:
+        """The part that a replay answers from: a whole subspace, or else the uniform sample.
+
+        A task that has neither is replayed as it is.
+        """
+        labels = {record.sample for record in self.records}
+        return next((self.only(kind) for kind in ("whole", "uniform") if kind in labels), self)
+
+    @cached_property
+    def repeat_errors(self) -> np.ndarray:
+        """For each uniform trial that was repeated, log2 of its second latency over its first."""
+        first_s = {_key(r): r.latency_s for r in self.records if r.sample == "uniform"}
+        pairs = [(r.latency_s, first_s.get(_key(r))) for r in self.records if r.sample == "repeat"]
+        return np.log2([again_s / once_s for again_s, once_s in pairs if again_s and once_s])
 
     @property
     def specs(self) -> Specs:
@@ -101,7 +145,7 @@ class Task:
         medians = []
         for trials in repeats:
             ok = sorted((t for t in trials if t.latency_s), key=lambda t: t.latency_s or 0)
-            medians.append(ok[(len(ok) - 1) // 2] if ok else trials[-1])
+            medians.append(_middle(ok) if ok else trials[-1])
         return medians
 
     @cached_property
@@ -112,5 +156,17 @@ class Task:
 
     @property
     def best_s(self) -> float | None:
-        """The lowest latency that a replay can find."""
+        """The lowest latency of all. That of `replayed` is the lowest that a replay can find."""
         return next(iter(self.measured.fastest(1).latency_s.tolist()), None)
+
+
+def _key(record: Trial) -> frozenset[tuple[str, object]]:
+    return frozenset(record.config.items())
+
+
+def _middle(in_order: list[Trial]) -> Trial:
+    """Return the median trial. Taking the lower of two would favour repeated configs."""
+    low, high = in_order[(len(in_order) - 1) // 2], in_order[len(in_order) // 2]
+    if low is high:
+        return low
+    return replace(low, latency_s=((low.latency_s or 0) + (high.latency_s or 0)) / 2)

@@ -13,6 +13,7 @@ from tunerlab.core import dispatch
 from tunerlab.core.sizes import Sizes
 from tunerlab.cost_models import analytic
 from tunerlab.features.candidates import Candidates
+from tunerlab.history.task import Task
 from tunerlab.inspection.errors import EmptyError
 from tunerlab.inspection.run import Run, runs
 from tunerlab.search import ftuner
@@ -62,14 +63,7 @@ class ChosenShape:
             space = space.template
         if run is None or not isinstance(space, PlannedSpace):
             raise EmptyError("This view is for a range of shapes: tune with dynamic_shapes=.")
-        middle = space.operator.samples[-3:][0]
-        if unknown := set(sizes) - {size_range.name for size_range in middle}:
-            raise ValueError(f"{space.operator.name} has no range called {unknown.pop()!r}")
-        chosen = {
-            size_range: sizes.get(size_range.name, max(size_range.low, size * 5 // 6))
-            for size_range, size in middle.items()
-        }
-        return cls(run, space, chosen)
+        return cls(run, space, _chosen_sizes(space, sizes))
 
     @property
     def sample(self) -> int:
@@ -90,11 +84,6 @@ class ChosenShape:
             configs = [trial.config for trial in timed]
             return dispatch.Choice.among(configs, [trial.samples_s for trial in timed])
         return _predicted_choice(self.space)
-
-    def funnel(self) -> dict[str, int]:
-        """Return how many uKernels pass each of FTuner's filters on this shape, in order."""
-        reached = ukernels.funnel(self.space.at(self.sizes), _listed_ukernels(self.space))
-        return {name: int((reached >= stage).sum()) for stage, name in enumerate(ukernels.STAGES)}
 
     def sample_speeds(self) -> list[SampleSpeeds]:
         """Return the analytic and the measured speeds of the trials on each sampled shape."""
@@ -129,6 +118,43 @@ class ChosenShape:
                 sizes = [sample[first_range] for sample in operator.samples]
                 return RangeLatencies(sizes, ranking.chosen_s, ranking.baselines_s, is_sweep=False)
         raise EmptyError("The kernels are timed beside PyTorch when the session ends.")
+
+
+def funnel(source: Any, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Return how many configs pass each of FTuner's filters on one shape, in order.
+
+    `source` is a run over a range of shapes, whose trials then come last, or only a space.
+    """
+    space, measured = source, {}
+    if not isinstance(source, PlannedSpace):
+        shape = ChosenShape.of(source, sizes)
+        space, measured = shape.space, {"measured": len(shape.run)}
+    reached = ukernels.funnel(space.at(_chosen_sizes(space, sizes)), _listed_ukernels(space))
+    passed = {name: int((reached >= stage).sum()) for stage, name in enumerate(ukernels.STAGES)}
+    return {"the space": space.size} | passed | measured
+
+
+def funnel_speeds(task: Task) -> dict[str, np.ndarray]:
+    """Return the speeds of a recording's configs that pass each filter, as shares of its best."""
+    trials, space = task.replayed.measured, task.space.template
+    if not (isinstance(space, PlannedSpace) and space.is_tiled) or space.operator.ranges:
+        raise EmptyError("This needs a recording of one shape of one of TunerLab's templates.")
+    is_listed = ukernels.are_listed(space, trials.rows)
+    if not is_listed.any():
+        raise EmptyError("None of the recorded configs is a uKernel.")
+    reached, speed = ukernels.funnel(space, trials.rows[is_listed]), trials.speed[is_listed]
+    passed = {name: speed[reached >= stage] for stage, name in enumerate(ukernels.STAGES)}
+    return {"the recording": trials.speed} | passed
+
+
+def _chosen_sizes(space: PlannedSpace, sizes: Mapping[str, int]) -> Sizes:
+    middle = space.operator.samples[-3:][0]
+    if unknown := set(sizes) - {size_range.name for size_range in middle}:
+        raise ValueError(f"{space.operator.name} has no range called {unknown.pop()!r}")
+    return {
+        size_range: sizes.get(size_range.name, max(size_range.low, size * 5 // 6))
+        for size_range, size in middle.items()
+    }
 
 
 def _unrestricted(space: PlannedSpace) -> list[np.ndarray]:

@@ -58,9 +58,10 @@ def _sources_besides(history: Any, target: Task) -> tuple[Trials, ...]:
 
 def _accuracy(history: Iterable[Trials], target: Task) -> float:
     """Return the pairwise accuracy on `target` of a model that has learned only the history."""
-    relevant = tuple(trials for trials in history if sources.applies(trials.space, target.space))
-    search = Search(target.space, *Method().new_plug_ins(), np.random.default_rng(0), relevant)
-    trials = target.measured[:: len(target.measured) // _MAX_SCORED + 1]
+    trials = target.replayed.measured
+    trials = trials[:: len(trials) // _MAX_SCORED + 1]
+    relevant = tuple(source for source in history if sources.applies(source.space, trials.space))
+    search = Search(trials.space, *Method().new_plug_ins(), np.random.default_rng(0), relevant)
     return metrics.pairwise_accuracy(search.predict(trials), trials.latency_s)
 
 
@@ -74,6 +75,8 @@ def accuracy_matrix(history: Any, target: Task | None = None) -> AccuracyMatrix:
     if target is None and usable:
         target = usable[0]
     tasks = [task for task in usable if target is not None and task.operator == target.operator]
+    if target is not None:
+        tasks = [task for task in tasks if sources.applies(task.space, target.space)]
     if len(tasks) == 1:
         (only,) = tasks
         tasks += [t for t in usable if t is not only and sources.applies(t.space, only.space)]

@@ -134,6 +134,13 @@ class Evaluator:
         _wait_for_idle_threads()
         return latency_s
 
+    def time_each(self, keys: Sequence[Hashable], seconds: float) -> list[float]:
+        """Time some kernels for `seconds` each, with no pause between them."""
+        with timing.pinned_threads():
+            latencies_s = [timing.latency(self.kernels[key][0], seconds) for key in keys]
+        _wait_for_idle_threads()
+        return latencies_s
+
     def release_caches(self) -> None:
         self._packer.clear_cache()
         self._builder.clear_cache()

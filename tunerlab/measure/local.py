@@ -1,6 +1,6 @@
 """Measure on this machine's CPU: each kernel is timed in the worker that built it."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from tunerlab.core import timing
 from tunerlab.measure import pickling
 from tunerlab.measure.interface import Cancelled
 from tunerlab.measure.messages import Load
-from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, key_of
+from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, SequenceTimer, key_of
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
 from tunerlab.operators.builtin import Builtin
@@ -62,6 +62,26 @@ class LocalRunner(PooledRunner):
         if (worker := self._worker_with(key)) is None:
             raise WorkerError("the worker died before the kernel could run")
         return self._call(worker, cancelled, method, key, *arguments, timeout_s=timeout_s)
+
+    def sequence_timers(
+        self, configs: Sequence[Config], references: Sequence[Config], cancelled: Cancelled
+    ) -> Iterator[tuple[list[int], SequenceTimer]]:
+        """Each worker gets its own references, and times a sequence with no pause in it.
+
+        A virtual core that has gone idle may share a real one with its sibling for a while.
+        """
+
+        def time_each(worker: Worker, sequence: Sequence[Config], seconds: float) -> list[float]:
+            for config in references:
+                if key_of(config) not in worker.tasks[self._task]:
+                    self._build_one(worker, config, cancelled)
+            return self._call(worker, cancelled, "time_each", list(map(key_of, sequence)), seconds)
+
+        self._keep |= set(map(key_of, references))
+        holders = [self._worker_with(key_of(config)) for config in configs]
+        for worker in dict.fromkeys(filter(None, holders)):
+            positions = [i for i, holder in enumerate(holders) if holder is worker]
+            yield positions, partial(time_each, worker)
 
     def _make_pytorch_timers(self, operator: Builtin) -> list[PyTorchTimer]:
         def latency(call: Callable[[], object], seconds: float) -> float:

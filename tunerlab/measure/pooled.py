@@ -31,6 +31,7 @@ from tunerlab.operators.builtin import Builtin
 from tunerlab.spaces.space import Config, Space
 
 PyTorchTimer = Callable[[float], float]  # from the seconds to spend, to PyTorch's latency
+SequenceTimer = Callable[[Sequence[Config], float], list[float]]  # with the seconds for each
 
 # A kernel's key is `key_of` its config, or one of these.
 PEAK = "peak"
@@ -232,6 +233,22 @@ class PooledRunner(ABC):
         return slowdown > _SLOW * min(self._slowdowns)
 
     # Re-measurement
+
+    def sequence_timers(
+        self, configs: Sequence[Config], references: Sequence[Config], cancelled: Cancelled
+    ) -> Iterator[tuple[list[int], SequenceTimer]]:
+        """Yield the positions of some configs that are built, and a timer for them.
+
+        It times any of those and of the `references`, one after another. It raises `WorkerError`
+        if a kernel is lost.
+        """
+
+        def time_each(sequence: Sequence[Config], seconds: float) -> list[float]:
+            return [self._call_evaluator(key_of(c), cancelled, "time", seconds) for c in sequence]
+
+        self._keep |= set(map(key_of, references))
+        self._build(references, (), cancelled, math.inf)
+        yield [i for i, config in enumerate(configs) if self._is_built(key_of(config))], time_each
 
     def remeasure(
         self, configs: Sequence[Config], seconds: float, cancelled: Cancelled

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from tunerlab.core.sizes import Range, Size, Sizes
 
@@ -68,6 +68,11 @@ class Computation:
     def samples(self) -> tuple[Sizes, ...]:
         """The values of `ranges` that it is tuned on, the smallest first."""
         return ({},)
+
+    @property
+    def core(self) -> Self:
+        """It without what is fused into it, which hardly changes the best schedule."""
+        return self
 
     @property
     def baseline_name(self) -> str:

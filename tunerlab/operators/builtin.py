@@ -142,7 +142,6 @@ class Builtin(Operator, ABC):
 
     @property
     def core(self) -> Self:
-        """The operator without its fused epilogue, which hardly changes the best schedule."""
         return replace(self, bias=False, residual=False, activation=None)
 
     @property

@@ -9,14 +9,15 @@ from tunerlab.search.guided import Guided
 from tunerlab.search.state import Search
 
 _PROBE_COUNT = 128
-_WINDOW = 3  # in batches
+_WINDOW = 2  # in batches
+_LAST_BATCH = 4
 
 
 class Controlled(Guided):
-    """Searches as `Guided` does, and scores a fixed set of probes after each batch.
+    """Searches as `Guided` does, and scores a fixed set of probes before and after each refit.
 
-    Once their mean coefficient of variation over three batches is under `variation`, the model
-    is trusted: its best batch is measured, and the session ends.
+    Once two batches in a row have moved them by a mean coefficient of variation under `variation`,
+    the model is trusted: its best few are measured, and the search ends.
     """
 
     cost_model = "moses"
@@ -27,7 +28,7 @@ class Controlled(Guided):
         super().__init__(exploration)
         self.variation = variation
         self._probes: Candidates | None = None
-        self._probe_scores: deque[np.ndarray] = deque(maxlen=_WINDOW)
+        self._variations: deque[float] = deque(maxlen=_WINDOW)
         self._trials_when_scored = 0
         self._last_batch: Candidates | None = None
 
@@ -35,23 +36,27 @@ class Controlled(Guided):
         if self._last_batch is None and self._has_settled(search):
             fastest = search.trials.fastest(4)
             pool = self._promising(search, self.batch, fastest, search.neighbours(fastest))
-            self._last_batch = search.best(pool, self.batch)
+            self._last_batch = search.best(pool, _LAST_BATCH)
         if self._last_batch is None:
             return super().ask(search, count)
         if not len(unmeasured := search.fresh(self._last_batch)):
             self._last_batch = None  # a session that is resumed has to settle anew
-            self._probe_scores.clear()
+            self._variations.clear()
         return unmeasured
 
     def _has_settled(self, search: Search) -> bool:
-        """Score the probes if a batch has been measured, and return whether they hold steady."""
-        if not search.trials.ok.any() or len(search.trials) < self._trials_when_scored + self.batch:
+        """Score the probes if more has been measured, and return whether they hold steady."""
+        is_due = len(search.trials) >= self._trials_when_scored + self.batch // 2
+        if not (is_due and search.trials.ok.any()):
             return False
+        self._trials_when_scored = len(search.trials)
         if self._probes is None:
             self._probes = Candidates.spread_over(search.space)[:_PROBE_COUNT]
-        scores = search.predict(self._probes)
-        self._trials_when_scored = len(search.trials)
+        # Other tasks may have trained the same model since, so the scores before are taken now.
+        scores = np.array([search.predict_unrefitted(self._probes), search.predict(self._probes)])
         # A rank loss fixes neither the scores' origin nor their unit, so they are standardised.
-        self._probe_scores.append(1 / (1 + np.exp((scores.mean() - scores) / (scores.std() or 1))))
-        variation = np.std(self._probe_scores, axis=0) / np.mean(self._probe_scores, axis=0)
-        return len(self._probe_scores) == _WINDOW and variation.mean() < self.variation
+        centred = scores - scores.mean(axis=1, keepdims=True)
+        shares = 1 / (1 + np.exp(-centred / np.maximum(centred.std(axis=1, keepdims=True), 1e-12)))
+        self._variations.append(float(np.mean(shares.std(axis=0) / shares.mean(axis=0))))
+        is_steady = all(variation < self.variation for variation in self._variations)
+        return len(self._variations) == _WINDOW and is_steady

@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from tunerlab.core.protocols import DuckTyped
-from tunerlab.cost_models.interface import CostModel, Optimistic, features_needed
+from tunerlab.cost_models.interface import CostModel, Optimistic, Randomised, features_needed
 from tunerlab.cost_models.priming import prime
 from tunerlab.cost_models.prior import Prior
 from tunerlab.features.candidates import Candidates, Trials, require
@@ -67,6 +67,8 @@ class Search:
     def use(self, model: CostModel) -> None:
         """Go on with another cost model, which learns the history and the trials afresh."""
         require(self.space, features_needed(model))
+        if isinstance(model, Randomised):
+            model.use_generator(self.rng.spawn(1)[0])  # which leaves the strategy's draws alone
         self.model = model
         self._promise_method = "promise" if isinstance(model, Optimistic) else "predict"
         self._fitted_count = 0
@@ -101,6 +103,12 @@ class Search:
     def promise(self, candidates: Candidates) -> np.ndarray:
         """Return upper confidence bounds on the scores, or the scores if the model has none."""
         return self._scores(self._promise_method, candidates)
+
+    def predict_unrefitted(self, candidates: Candidates) -> np.ndarray:
+        """Return the scores of the model as it stands, before it has seen the latest trials."""
+        if not (self.can_predict and (self._fitted_count or self._predicts_unfitted)):
+            return np.full(len(candidates), np.nan)
+        return np.asarray(self.model.predict(candidates), float).ravel()
 
     def _scores(self, method: str, candidates: Candidates) -> np.ndarray:
         if not len(candidates) or not self.can_predict:

@@ -26,7 +26,7 @@ class RecordedSpace(Space):
     """With the `template` space that the configs came from, it has that space's features too.
 
     A knob that a config lacks, as one sketch lacks another's, has the value None. `positions` says
-    where each of the configs is in `listed`.
+    where each of the configs is in `listed`, and `sampling` how they were chosen.
     """
 
     listed: np.ndarray
@@ -37,7 +37,9 @@ class RecordedSpace(Space):
         device: Specs,
         configs: Sequence[Config],
         template: Space | None = None,
+        sampling: str = "",
     ) -> None:
+        self.sampling = sampling
         self.template: Space | None = None
         if template is not None:
             with suppress(ValueError):  # the configs have another release's knobs

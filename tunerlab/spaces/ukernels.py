@@ -17,7 +17,10 @@ from tunerlab.spaces.space import Space, hashes
 from tunerlab.spaces.template import TemplateSpace
 from tunerlab.spaces.tiled import require_tiled
 
-STAGES = ("listed", "fits the cache", "occupancy", "padding", "block ratio", "register ratio")
+STAGES = (
+    "fills the registers", "fits the cache", "occupancy", "padding", "block ratio",
+    "register ratio",
+)  # fmt: skip
 _THRESHOLD, _RELAXATION = 0.95, 0.05  # of the occupancy and of the padding
 _KEPT_CACHE_TILES, _KEPT_REGISTER_TILES = 20, 10
 _MIN_SUMS = 8  # that hide the latency of a multiply-add
@@ -62,6 +65,12 @@ def listed(space: Space, choices: list[np.ndarray]) -> np.ndarray:
     rows = np.where(is_tile_knob, tiles[pairs % len(tiles)], blocks[pairs // len(tiles)])
     rows = _distinct(space, rows)
     return rows[space.within(rows, choices)]
+
+
+def are_listed(space: Space, rows: np.ndarray) -> np.ndarray:
+    """Return whether each row is a uKernel, among the configs that their knobs' values make."""
+    choices = [np.unique(column) for column in rows.T]
+    return np.isin(hashes(rows), hashes(listed(space, choices)))
 
 
 def _narrow_choices(space: TemplateSpace, choices: list[np.ndarray]) -> list[np.ndarray]:

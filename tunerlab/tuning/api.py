@@ -15,10 +15,11 @@ from tunerlab.core.budget import DEFAULT_SECONDS, Budget
 from tunerlab.core.user_warnings import warn
 from tunerlab.devices import naming
 from tunerlab.devices.cluster import Cluster
-from tunerlab.devices.replay import Replay, TaskReplay
-from tunerlab.frontend import reading
+from tunerlab.devices.replay import NetworkReplay, Replay, TaskReplay
+from tunerlab.frontend import reading, workloads
 from tunerlab.frontend.workloads import UntracedWorkload, Workload
 from tunerlab.history.journal import Journal
+from tunerlab.history.networks import Network
 from tunerlab.history.readers import journals
 from tunerlab.history.records import FILE_NAME
 from tunerlab.history.task import Task
@@ -62,9 +63,8 @@ def start(
     if not isinstance(restrict, Mapping | None):
         raise ValueError(f"restrict={restrict!r}: expected knobs, as in {{'algorithm': 'direct'}}")
     options = SearchOptions(strategy, cost_model, history)
-    recorded = workload if isinstance(workload, Task) else None
-    source = workload if recorded is None else recorded.operator
-    job = reading.read(source, example_inputs, dynamic_shapes)
+    recorded = workload if isinstance(workload, Task | Network) else None
+    job = read_workload(workload, example_inputs, dynamic_shapes)
     target = device_for(job.home if device is None else device, job, recorded)
     if isinstance(job, UntracedWorkload):
         warn(f"{job.name} is left to PyTorch: {job.reason}")
@@ -94,6 +94,14 @@ def start(
             _sessions[folder] = session
         session.start(budget or session.budget or Budget(DEFAULT_SECONDS), since=called)
     return session
+
+
+def read_workload(source: Any, example_inputs: Any = None, dynamic_shapes: Any = None) -> Workload:
+    """Read anything that `start` takes, which may be a recorded task or network."""
+    if isinstance(source, Network):
+        return workloads.of_recorded_network(source.name, source.layers)
+    source = source.operator if isinstance(source, Task) else source
+    return reading.read(source, example_inputs, dynamic_shapes)
 
 
 def _active_session(folder: Path | None) -> Session | None:
@@ -166,7 +174,9 @@ def open(  # noqa: A001
 def _device_to_resume_on(journal: Journal, workload: Workload, device: Any) -> Device:
     contents = journal.contents
     if device is None and contents.is_replay:
-        device = TaskReplay(journals.tasks(contents)[0], whole=False)
+        stored = (task for task in journals.tasks(contents) if task.device == contents.device)
+        replays = [TaskReplay(task, whole=False) for task in stored]
+        device = NetworkReplay(replays) if workload.is_model else replays[0]
     elif device is None:
         device = naming.like(contents.devices.get(contents.device))
     return device_for(device, workload, contents.device)

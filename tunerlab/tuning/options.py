@@ -10,13 +10,14 @@ import torch
 
 from tunerlab.core.user_warnings import warn
 from tunerlab.cost_models import sources
-from tunerlab.cost_models.interface import AdoptsPrior, CostModel, LearnsFromHistory
+from tunerlab.cost_models.interface import AdoptsPrior, CostModel, LearnsFromHistory, SharesLearning
 from tunerlab.cost_models.prior import Prior, is_prior_file
 from tunerlab.devices import naming
 from tunerlab.devices.cluster import Cluster
-from tunerlab.devices.replay import Replay
+from tunerlab.devices.replay import NetworkReplay, Replay
 from tunerlab.features.candidates import Trials
 from tunerlab.frontend.workloads import Workload
+from tunerlab.history.networks import Network
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.measure.interface import Device, as_device
@@ -33,6 +34,7 @@ class SearchOptions:
 
     def __init__(self, strategy: Any, cost_model: Any, history: Any) -> None:
         self._chosen, self._has_prior = (strategy, cost_model), history is not False
+        self._shared: dict[Any, Any] = {}  # between the cost models of a model's tasks
         model = plug_ins(strategy, cost_model)[1]
         self._prior = Prior.load(Path(history).expanduser()) if is_prior_file(history) else None
         if self._prior and not isinstance(model, AdoptsPrior):
@@ -51,13 +53,15 @@ class SearchOptions:
 
     def search_for(self, space: Space, is_of_model: bool, seed: int | None) -> Search:
         strategy, model = self._plug_ins_for(space, is_of_model)
+        if is_of_model and isinstance(model, SharesLearning):
+            model.share_through(self._shared)
         rng, history = np.random.default_rng(seed), self.history_for(space)
         return Search(space, strategy, model, rng, history, self._prior)
 
     def _plug_ins_for(self, space: Space, is_of_model: bool) -> tuple[Strategy, CostModel]:
         """Return a task's strategy and cost model. Each task of a model has its own copies."""
         # By default FTuner goes first where trials are few: in a model, and on a range of shapes.
-        if self._is_default and is_of_model:
+        if self._is_default and is_of_model and not space.is_recorded:
             return plug_ins(FTuner(8, then=Guided()), "corrected")
         if self._is_default and space.operator.ranges and not space.is_recorded:
             return plug_ins("ftuner", None)
@@ -75,14 +79,21 @@ class SearchOptions:
         return found
 
 
-def device_for(device: Any, workload: Workload, recorded_on: Task | str | None = None) -> Device:
+def device_for(
+    device: Any, workload: Workload, recorded_on: Task | Network | str | None = None
+) -> Device:
     """Resolve `device=`. `recorded_on` picks among the devices of a replay."""
     if isinstance(device, Replay):
-        if workload.is_model or not workload.tasks:
-            raise ValueError(
-                "a replay answers for one task, not a model; tune one of history.tasks"
-            )
-        return device.of(next(iter(workload.tasks)), recorded_on)
+        if not workload.tasks:
+            raise ValueError(f"{workload.name} has no task to replay; tune one of history.tasks")
+        replays = [device.of(task, recorded_on) for task in workload.tasks]
+        return NetworkReplay(replays) if workload.is_model else replays[0]
+    if isinstance(device, NetworkReplay):
+        return device
+    if isinstance(recorded_on, Network):
+        raise ValueError(
+            f"{workload.name} is a recording, with no layers to build; pass device=tl.Replay(...)"
+        )
     if device is None or isinstance(device, str | torch.device):
         device = naming.named(str(device or "cpu"))
     elif isinstance(device, Cluster):

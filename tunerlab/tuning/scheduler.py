@@ -12,6 +12,7 @@ from tunerlab.features.candidates import Candidates
 from tunerlab.history import winners
 from tunerlab.history.journal import versions
 from tunerlab.measure.interface import Cancelled
+from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.tuning.task_tuner import TaskTuner
 
 _SIMILAR_TASKS = 2  # whose winners a task tries
@@ -22,7 +23,8 @@ class TaskScheduler:
     """`counts` says how many of a model's layers each task stands for.
 
     A model that is tuned from the bundled prior starts from earlier sessions' winners, and leaves
-    its own for later ones.
+    its own for later ones. In a replay no task borrows another's winners, so that what is compared
+    is the methods alone.
     """
 
     def __init__(self, tuners: Mapping[str, TaskTuner], counts: Mapping[str, int]) -> None:
@@ -30,7 +32,9 @@ class TaskScheduler:
         self._first = first = next(iter(tuners.values()))
         self._journal, self._clock = first.journal, first.clock
         self._is_model = first.task is not None
-        self._caches_winners = self._is_model and first.search.history is None
+        self._is_replay = first.device.is_replay
+        has_prior = first.search.history is None
+        self._caches_winners = self._is_model and has_prior and not self._is_replay
         self._ended: dict[str, str] = {}  # why each of some tasks cannot go on
         self._event_count = 0
         self._bests_s: dict[str, list[float]] = defaultdict(list)  # after each round
@@ -41,8 +45,12 @@ class TaskScheduler:
 
     def begin(self) -> None:
         """Record which device measures from here on, and restore the tuners from the journal."""
-        hardware, is_replay = self._first.space.hardware, self._first.device.is_replay
-        device = {"replays": hardware.name} if is_replay else {"hardware": asdict(hardware)}
+        hardware = self._first.space.hardware
+        device: dict[str, object] = {"hardware": asdict(hardware)}
+        if self._is_replay:
+            spaces = (tuner.space for tuner in self.tuners.values())
+            samplings = dict.fromkeys(s.sampling for s in spaces if isinstance(s, RecordedSpace))
+            device = {"replays": hardware.name, "sampling": ", and ".join(samplings)}
         self._journal.append("run", **device, versions=versions(), **self._first.plug_ins)
         for tuner in self.tuners.values():
             tuner.restore()
@@ -68,7 +76,8 @@ class TaskScheduler:
         name = max(gains, key=gains.__getitem__)
         tuner, began_s = self.tuners[name], self._tuning_s
         tuner.search.progress = progress
-        if reason := tuner.run_round(limit, cancelled, self._winners_of_similar(tuner)):
+        borrowed = None if self._is_replay else self._winners_of_similar(tuner)
+        if reason := tuner.run_round(limit, cancelled, borrowed):
             self._ended[name] = reason
         self._round_s[name] = self._tuning_s - began_s
         self._bests_s[name].append(tuner.best_s)
@@ -76,7 +85,12 @@ class TaskScheduler:
 
     @property
     def _tuning_s(self) -> float:
-        """The time so far, without the workers' start, which is no task's cost."""
+        """The time so far, without the workers' start, which is no task's cost.
+
+        A replay goes by the recorded time, and so repeats by seed.
+        """
+        if self._is_replay:
+            return sum(trial.cost_s or 0 for trial in self._journal.contents.trials)
         return self._clock.elapsed_s - self._clock.phases.get("start", 0)
 
     def _gains(self) -> dict[str, float]:

@@ -40,6 +40,7 @@ class Summary:
     # Its own `latency_s` is known once it has been compiled.
     tasks: tuple[int, int, float] | None = None
     notice: str | None = None  # on another process that the session waits for, or went ahead of
+    sampling: str = ""  # of a replay: what its recording holds
 
     @property
     def speedup(self) -> float | None:
@@ -60,6 +61,8 @@ class Summary:
             + (f": {self.reason}." if self.reason else ".")
         )
         yield from textwrap.wrap(self.notice or "", 88)
+        if self.sampling:
+            yield from textwrap.wrap(f"The replay holds {self.sampling}.", 88)
 
     def _model(self) -> Iterator[str]:
         if not self.tasks:
@@ -164,4 +167,5 @@ def of_task(run: RunControl, workload: Workload, task: str | None) -> Summary:
         recorded_s=sum(t.cost_s or 0 for t in trials) if contents.is_replay else None,
         shapes=len(operator.samples) if operator else 1,
         notice=run.clock.notice,
+        sampling=contents.sampling,
     )

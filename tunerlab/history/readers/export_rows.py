@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, cast
 
-from tunerlab.core.trial import COLUMNS, STATUSES, Status, Trial
+from tunerlab.core.trial import COLUMNS, SAMPLES, STATUSES, Status, Trial
 from tunerlab.history.readers import names
 from tunerlab.history.readers.interface import MALFORMED
 from tunerlab.history.readers.log import Log
@@ -65,6 +65,8 @@ class RowReader:
             )
         if (origin := _normalise(row.get("origin") or "measured")) not in ("measured", "replayed"):
             raise ValueError(f"origin={origin!r}: expected measured or replayed")
+        if (sample := _normalise(row.get("sample") or "")) not in ("", *SAMPLES):
+            raise ValueError(f"sample={sample[:80]!r}: expected one of {', '.join(SAMPLES)}")
         samples_s, elapsed_s = row.get("samples_s"), _finite_or_none(row.get("elapsed_s"))
         if isinstance(samples_s, str):
             samples_s = json.loads(samples_s)
@@ -82,6 +84,7 @@ class RowReader:
             error=row.get("error") or None,
             cost_s=_finite_or_none(row.get("cost_s")),
             samples_s=list(map(float, samples_s)) if samples_s else None,
+            sample=sample or None,
         )
         task.records.append(trial)
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tunerlab.history.readers import csv_export, kernel_tuner, parquet_export, t4
+from tunerlab.history.readers import csv_export, kernel_tuner, parquet_export, recordings, t4
 from tunerlab.history.readers.auto_scheduler import AutoSchedulerReader
 from tunerlab.history.readers.autotvm import AutoTVMReader
 from tunerlab.history.readers.interface import MALFORMED, Reader, RejectedFileError
@@ -14,6 +14,7 @@ from tunerlab.history.readers.metaschedule import MetaScheduleReader, WorkloadFi
 
 # The first that claims a file reads it.
 READERS: tuple[Reader, ...] = (
+    recordings,
     JsonLinesReader(AutoTVMReader, AutoSchedulerReader, MetaScheduleReader, JournalReader),
     WorkloadFileReader(),
     t4,
@@ -22,8 +23,8 @@ READERS: tuple[Reader, ...] = (
     csv_export,
 )
 _EXPECTED = (
-    "a TunerLab journal or export, an AutoTVM or auto_scheduler log, a MetaSchedule database, "
-    "a Kernel Tuner cache or T4 results"
+    "a TunerLab journal, recording or export, an AutoTVM or auto_scheduler log, "
+    "a MetaSchedule database, a Kernel Tuner cache or T4 results"
 )
 
 

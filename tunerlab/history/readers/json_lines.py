@@ -23,7 +23,7 @@ class JsonLinesReader:
         readers = [reader_class(log) for reader_class in self._reader_classes]
         for number, line in enumerate(file.lines(), 1):
             record = parse_json(line)
-            if record is None and _is_blank_or_comment(line):
+            if record is None and is_blank_or_comment(line):
                 continue
             try:
                 for reader in readers:
@@ -38,5 +38,5 @@ class JsonLinesReader:
                 log.skip_line(number, error)
 
 
-def _is_blank_or_comment(line: str) -> bool:
+def is_blank_or_comment(line: str) -> bool:
     return line.lstrip("\ufeff").strip()[:1] in ("", "#")

@@ -3,11 +3,13 @@
 Each figure takes the shape to show by the names of the ranges, as in `patchwork(session, T=53)`.
 """
 
-from itertools import product
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
 
+import tunerlab as tl
+from tunerlab.inspection import shapes
 from tunerlab.inspection.shapes import ChosenShape, Cover
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data, Figure
@@ -89,17 +91,42 @@ def padding(source: Any, **sizes: int) -> Data:
 
 @Figure
 def funnel(source: Any, **sizes: int) -> Data:
-    """How many uKernels pass each of FTuner's filters on one shape."""
-    shape = ChosenShape.of(source, sizes)
-    counts = shape.funnel() | {"measured": len(shape.run)}
-    return style.bars(
+    """How many configs pass each of FTuner's filters on one shape, of a session or of a space."""
+    counts = shapes.funnel(source, sizes)
+    values = list(counts.values())
+    cuts = [f", {_cut(before, after)}" for before, after in pairwise(values)]
+    data = style.bars(
         [stage.capitalize() for stage in counts],
-        list(counts.values()),
-        "uKernels",
-        text=[f"{count:,}" for count in counts.values()],
+        values,
+        "",
+        text=[f"{count:,}{cut}" for count, cut in zip(values, ["", *cuts], strict=True)],
         textposition="auto",
         **style.NO_HOVER,
     )
+    data["layout"]["xaxis"] = style.axis("Configs that pass", type="log", dtick=1)
+    data["layout"]["height"] += 40
+    return data
+
+
+def _cut(before: int, after: int) -> str:
+    if after >= before:
+        return "none cut"
+    percent = 100 * (1 - after / before)
+    return "over 99% cut" if percent > 99 else f"{percent:.2g}% cut"
+
+
+@Figure
+def funnel_speeds(task: tl.Task) -> Data:
+    """The recorded speed of each config that passes each of FTuner's filters, and their median."""
+    speeds = shapes.funnel_speeds(task)
+    box = {"type": "box", "orientation": "h", "boxpoints": "all", "pointpos": 0, "jitter": 0.7}
+    box |= {"marker": {"color": style.SKY, "size": 3}, "line": {"color": style.BLUE}}
+    box |= {"fillcolor": "rgba(0,0,0,0)", "hoverinfo": "skip"}
+    traces = [box | {"x": speed, "y0": i} for i, speed in enumerate(speeds.values())]
+    labels = [f"{stage.capitalize()} ({len(speed):,})" for stage, speed in speeds.items()]
+    y_axis = style.categories(labels, autorange="reversed", showgrid=False)
+    x_axis = style.axis("Recorded speed, of the best", range=[0, 1.02])
+    return style.figure(traces, x_axis, y_axis, height=340, showlegend=False)
 
 
 @Figure

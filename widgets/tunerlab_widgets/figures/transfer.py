@@ -10,6 +10,11 @@ from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data, Figure
 
 _DASHES = ("solid", "dash", "dot", "dashdot")
+_AMONG = {
+    "whole": ", in a subspace that was measured whole",
+    "uniform": ", among random configs",
+    "searched": ", among configs that a search chose",
+}
 _PRUNED_SHARES = (0.5, 0.75, 0.9)
 
 
@@ -17,10 +22,27 @@ _PRUNED_SHARES = (0.5, 0.75, 0.9)
 def curves(comparison: Any) -> Data:
     """From `tl.compare`: each method's median quality by trial, between its quartiles over seeds.
 
-    Several tasks are averaged.
+    Several tasks are averaged. Of one network it shows the latency, once every task has a trial.
     """
     quantiles = ["low", "median", "high"]
     table = comparison.curves().groupby(["method", "trial"], sort=False)[quantiles].mean()
+    is_network = "layer" in comparison and comparison.groupby(["task", "device"]).ngroups == 1
+    origin = " and ".join(sorted(set(comparison["origin"]))).capitalize()
+    samples = set(comparison.get("sample", ()))
+    among = _AMONG.get(samples.pop(), "") if len(samples) == 1 else ""
+    x_axis = style.axis(f"{origin} trials{among}", log=not is_network)
+    if not is_network:
+        y_axis = style.axis("Best speed so far, of the best known")
+        return style.figure(_bands(table), x_axis, y_axis, height=360, showlegend=True)
+    best_ms = 1e3 * (comparison["best_s"] * comparison["quality"]).max()
+    traces = _bands(best_ms / table[table["low"] > 0])
+    ends = [comparison["trial"].min(), comparison["trial"].max()]
+    traces.append(style.line("the best recorded", ends, [best_ms] * 2, style.GREY, width=1))
+    y_axis = style.axis("The network's latency (ms)", type="log")
+    return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
+
+
+def _bands(table: Any) -> list[Data]:
     traces = []
     for series, (method, rows) in enumerate(table.groupby("method", sort=False)):
         x, median = rows.index.get_level_values("trial").to_numpy(), rows["median"].to_numpy()
@@ -30,10 +52,7 @@ def curves(comparison: Any) -> Data:
         line = style.line(style.escape(method), x, median, colour, dash=dash, width=2.5)
         group = {"legendgroup": series}
         traces += [band | {"showlegend": False} | group, line | group]
-    origin = " and ".join(sorted(set(comparison["origin"]))).capitalize()
-    x_axis = style.axis(f"{origin} trials", log=True)
-    y_axis = style.axis("Best speed so far, of the best known")
-    return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
+    return traces
 
 
 @Figure

@@ -20,16 +20,27 @@ _COST_MODELS = {
     "attention": "attention",
     "fine-tuned MLP": "mlp",
 }
+_ON_EVERY_TARGET = ["resnet-18", "bert-base", "minilm", "vgg-11"]  # of the bundled networks
+
+
+@dataclass(frozen=True)
+class _Target:
+    recording: tl.Task | tl.Network
+    code: str  # that takes it from `history`
+
+    @property
+    def tasks(self) -> list[tl.Task]:
+        return self.recording.tasks if isinstance(self.recording, tl.Network) else [self.recording]
 
 
 @dataclass(frozen=True)
 class _Experiment:
     """The settings on the page."""
 
-    target: int  # its position among the history's tasks
+    target: str  # its label
     devices: list[str]  # whose tasks are the sources
     cost_models: dict[str, str]  # by label
-    trials: int
+    trials: int  # in all
     seeds: int
 
 
@@ -40,68 +51,97 @@ def comparison(state: State, page: Page) -> None:
 
 def tab(state: State, page: Page) -> None:
     block = page.block("curves", "From scratch, and with history", wide=True)
-    if sum(len(run) > 0 for run in state.runs) > 1:
-        if "history" not in state.remembered:  # a session's later trials would change the tasks
-            state.remembered["history"] = state.history
-        history, first_line = state.remembered["history"], "# history: what the dashboard was given"
-    else:
-        history, first_line = tl.datasets.bundled(), "history = tl.datasets.bundled()"
+    has_history = sum(len(run) > 0 for run in state.runs) > 1
+    first_line = "# history: what the dashboard was given"
+    if not has_history:
+        first_line = f"history = tl.datasets.bundled().select(network={_ON_EVERY_TARGET!r})"
         block.note("These experiments replay the recordings that ship with TunerLab.")
-    experiment = _settings(block, history, state.full_run)
-    target = history.tasks[experiment.target]
-    sources = tl.History(
-        task for task in history.tasks if task.device in experiment.devices and task is not target
-    )
+    if (slot := f"history {has_history}") not in state.remembered:
+        # It is kept, as a session's later trials would change the tasks.
+        history = state.history if has_history else _bundled()
+        state.remembered[slot] = history, _targets(history)
+    history, targets = state.remembered[slot]
+    experiment = _settings(block, history, targets, state.full_run)
+    target = targets[experiment.target]
+    on_devices = (task for task in history.tasks if task.device in experiment.devices)
+    sources = tl.History(task for task in on_devices if task not in target.tasks)
+    task = max(target.tasks, key=lambda task: task.operator.flops)  # which stands for a network
 
     def compare() -> Data:
+        transfer.require_sources(sources.tasks, task)
         state.comparison = _compare(experiment, sources, target)
         return figures.curves.data(state.comparison)
 
-    script = [first_line, *_script(experiment)]
+    script = [first_line, *_script(experiment, target)]
     _show_on_request(state, block, "Run", compare, experiment, script, primary=True)
 
-    make = partial(figures.transfer_matrix.data, history, target)
-    page.block("matrix", "Source by target", wide=True).show(make, target.name, pace="long")
+    block = page.block("matrix", "Source by target", wide=True)
+    if len(target.tasks) > 1:
+        block.note(f"From here on, the network's largest task: {task.name}.")
+    block.show(partial(figures.transfer_matrix.data, history, task), task.name, pace="long")
 
     key = experiment.target, experiment.devices
     block = page.block("pruning", "Accuracy against pruning")
-    _show_on_request(state, block, "Prune", partial(figures.pruning.data, sources, target), key)
+    _show_on_request(state, block, "Prune", partial(figures.pruning.data, sources, task), key)
     block = page.block("moses", "The weights that Moses keeps")
-    make = partial(figures.moses_weights.data, sources, target)
+    make = partial(figures.moses_weights.data, sources, task)
     _show_on_request(state, block, "Train", make, key)
 
 
-def _settings(block: Block, history: tl.History, run: Run) -> _Experiment:
+def _bundled() -> tl.History:
+    return tl.datasets.bundled().select(network=_ON_EVERY_TARGET)
+
+
+def _targets(history: tl.History) -> dict[str, _Target]:
+    """Return, by label, the networks and then the tasks.
+
+    On a device with no known network, all the tasks together count as one.
+    """
+    targets, networks = {}, history.networks
+    for position, network in enumerate(networks):
+        label = f"The whole of {network.name} on {network.device}"
+        targets[label] = _Target(network, f"history.networks[{position}]")
+    for device in history.devices:
+        tasks = [task for task in history.tasks if task.device == device and task.best_s]
+        is_distinct = len({task.name for task in tasks}) == len(tasks)
+        if len(tasks) > 1 and is_distinct and all(network.device != device for network in networks):
+            listed = f"[t for t in history.tasks if t.device == {device!r} and t.best_s]"
+            target = _Target(tl.Network("all", tasks), f'tl.Network("all", {listed})')
+            targets[f"All {len(tasks)} tasks on {device}, a layer each"] = target
+    for position, task in enumerate(history.tasks):
+        targets[f"{task.name} on {task.device}"] = _Target(task, f"history.tasks[{position}]")
+    return targets
+
+
+def _settings(
+    block: Block, history: tl.History, targets: dict[str, _Target], run: Run
+) -> _Experiment:
     """Add the controls. The default target is the chosen run, or else a task of its operator."""
-    tasks, default = history.tasks, run.label
-    labels = [f"{task.name} on {task.device}" for task in tasks]
-    if default not in labels:
-        alike = (i for i, task in enumerate(tasks) if task.operator == run.task.operator)
-        default = labels[next(alike, 0)]
-    target = labels.index(block.select("Target", labels, default))
-    other_devices = [device for device in history.devices if device != tasks[target].device]
+    alike = (f"{t.name} on {t.device}" for t in history.tasks if t.operator == run.task.operator)
+    default = run.label if run.label in targets else next(alike, next(iter(targets)))
+    label = block.select("Target", list(targets), default)
+    target = targets[label]
+    other_devices = [device for device in history.devices if device != target.recording.device]
     devices = block.checkboxes("Sources", history.devices, other_devices or history.devices)
     offered = list(_COST_MODELS)
     methods = block.checkboxes("Methods", offered, offered[:1])
-    return _Experiment(
-        target,
-        devices,
-        cost_models={label: _COST_MODELS[label] for label in methods},
-        trials=block.number("Trials", 32, 2, 1000),
-        seeds=block.number("Seeds", 3, 1, 50),
-    )
+    if len(target.tasks) > 1:
+        trials = len(target.tasks) * block.number("Trials a task", 12, 2, 100)
+    else:
+        trials = block.number("Trials", 32, 2, 1000)
+    cost_models = {method: _COST_MODELS[method] for method in methods}
+    return _Experiment(label, devices, cost_models, trials, block.number("Seeds", 3, 1, 50))
 
 
-def _compare(experiment: _Experiment, sources: tl.History, target: tl.Task) -> Any:
-    transfer.require_sources(sources.tasks, target)
+def _compare(experiment: _Experiment, sources: tl.History, target: _Target) -> Any:
     methods = {"scratch": tl.Method()}
     for label, cost_model in experiment.cost_models.items():
         methods[label] = tl.Method(cost_model=cost_model, history=sources)
-    trials, seeds = experiment.trials, experiment.seeds
-    return tl.compare(methods, target, first_batch=0, progress=False, trials=trials, seeds=seeds)
+    budget: dict[str, Any] = {"trials": experiment.trials, "seeds": experiment.seeds}
+    return tl.compare(methods, target.recording, first_batch=0, progress=False, **budget)
 
 
-def _script(experiment: _Experiment) -> list[str]:
+def _script(experiment: _Experiment, target: _Target) -> list[str]:
     """Return the lines of Python that do what `_compare` does."""
     models = repr(experiment.cost_models)
     call = format_call(
@@ -112,10 +152,11 @@ def _script(experiment: _Experiment) -> list[str]:
         trials=experiment.trials,
         seeds=experiment.seeds,
     )
+    is_source = "t not in target.tasks" if len(target.tasks) > 1 else "t is not target"
     return [
-        f"target = history.tasks[{experiment.target}]",
+        f"target = {target.code}",
         f"devices = {experiment.devices!r}",
-        "past = tl.History(t for t in history.tasks if t.device in devices and t is not target)",
+        f"past = tl.History(t for t in history.tasks if t.device in devices and {is_source})",
         f"methods = {{k: tl.Method(cost_model=v, history=past) for k, v in {models}.items()}}",
         f"table = {call}",
     ]

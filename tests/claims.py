@@ -1,0 +1,114 @@
+"""What notebooks 3 to 8 tell the reader to see, and the code that checks it in their kernels.
+
+Each key is part of a sentence, which must stand in a cell that begins "What to see".
+"""
+
+HELPERS = """
+import tunerlab.inspection
+
+def _curve(table):
+    medians = table.curves().groupby(["method", "trial"])["median"].mean()
+    return medians.unstack("method").ffill()
+
+def _accuracies(figure):
+    cells = np.array(figure.data[0].text, object)
+    return np.where(cells == "", "nan", cells).astype(float)
+"""
+
+CLAIMS = {
+    "Fewer than one config in ten reaches half": "np.mean(speed >= 0.5) < 0.1",
+    "`algorithm` is Winograd, `winograd_tile` is 4 and `lanes` is 16": """
+        {(c["algorithm"], c["winograd_tile"], c["lanes"]) for c in task.measured[speed > 0.8]}
+        == {("winograd", 4, 16)}""",
+    "`grid` ends last": "_curve(baselines).loc[64].idxmin() == 'grid'",
+    "until it has 16 trials to breed from, and then pulls ahead": """
+        _curve(baselines).loc[64].idxmax() == "genetic"
+        and abs(_curve(baselines).eval("genetic - random")[16]) < 0.1""",
+    "ahead of where random search ends after 64": """
+        _curve(table).loc[32, ["autotvm", "guided"]].min() > _curve(table).loc[64, "random"]""",
+    "Their bands overlap at the end": """
+        (ends := table.curves().query("trial == 64 and method != 'random'"))["low"].max()
+        <= ends["high"].min()""",
+    "is over twice as fast as one from the space itself": """
+        np.median(recorded.only("uniform").measured.latency_s)
+        > 2 * np.median(recorded.only("searched").measured.latency_s)""",
+    "the climber ends ahead of random search": "_curve(climbing).eval('Climber > random')[64]",
+    "behind `guided` after 16 trials": "_curve(climbing).eval('Climber < guided')[16]",
+    # Notebook 4
+    "over three pairs in four": "lines['pairwise accuracy'].min() > 0.75",
+    "The line on `cost` is the best": "lines['pairwise accuracy'].idxmax() == 'line on cost'",
+    "orders the most pairs rightly": "learned['pairwise accuracy'].idxmax() == 'corrected'",
+    "neither kind of trees has caught up": """
+        learned["pairwise accuracy"].filter(like="trees").max()
+        < learned["pairwise accuracy"]["analytic"]""",
+    "The rank loss does not beat regression": """
+        learned.iloc[:, 0]["boosted_trees"] <= learned.iloc[:, 0]["boosted_trees_regression"]""",
+    "ahead of the trees in the first stretch": """
+        (lead := np.subtract(*(t.y for t in figures.models(replay).data)))[0] > 0 < lead.mean()""",
+    "your model ends ahead of random search, as the trees do": """
+        _curve(steered).loc[32].idxmin() == "random" """,
+    # Notebook 5
+    "use both threads and the widest vectors, and no two are the same": """
+        {(c["threads"], c["lanes"]) for c in winners.values()} == {(2, 16)}
+        and len(set(map(str, winners.values()))) == len(winners)""",
+    "no cell is under 0.6": """
+        np.nanmin(cells := _accuracies(figures.transfer_matrix(layers))) >= 0.6""",
+    "none reaches 0.95": "np.nanmax(cells) < 0.95",
+    "the first two trials are already better than eight without": """
+        _curve(table).loc[2, "with history"] > _curve(table).loc[8, "from scratch"]""",
+    "has nearly caught up": """
+        np.ptp(_curve(table).loc[64, ["with history", "from scratch"]]) < 0.05""",
+    "Both end ahead of random search": "_curve(table).loc[64].idxmin() == 'random'",
+    "history needs under a third": "(needed['from scratch'] / needed['with history']).median() > 3",
+    "after eight trials history is well ahead": """
+        _curve(afield).loc[8, "with history"] > 1.2 * _curve(afield).loc[8, "from scratch"]""",
+    "even random search is over 90%": "_curve(afield).loc[32, 'random'] > 0.9",
+    # Notebook 6
+    "over twice as long on AVX-512": """
+        (ratios := _accuracies(figures.portability(layer)))[3, 2] > 2""",
+    "it does not run at all": "np.isnan(ratios[2, 3])",
+    "every cell is over 0.7": "np.nanmin(_accuracies(figures.transfer_matrix(layer))) > 0.7",
+    "within 15% of the best latency": """
+        1 / (early := _curve(simple).loc[64])[["frozen", "fine-tuned"]].min() < 1.15""",
+    "far ahead of the one from scratch": "early['fine-tuned'] > 1.1 * early['from scratch']",
+    "By the end that has caught up": "_curve(simple).iloc[-1].min() > 0.95",
+    "Frozen does about as well": "abs(early['frozen'] - early['fine-tuned']) < 0.05",
+    "Some units keep most of their weights, and others hardly any": """
+        (kept := tl.inspection.transfer.moses_masks(others, task)[1].mean(axis=1)).max() > 0.5
+        and kept.min() < 0.05""",
+    "stops before the budget is spent": "ends.loc['Moses', 'total_trials'] < 352",
+    "within 5% of fine-tuning's": "ends['best_s']['Moses'] < 1.05 * ends['best_s']['fine-tuned']",
+    "Moses is within 5% of fine-tuning": "abs(gains.loc['Moses', 'gain'] - 1) < 0.05",
+    # Notebook 7
+    "most accurate within a task": "by_split['pairwise_accuracy'].idxmax() == 'within_task'",
+    "None reaches the ceiling": "by_split.eval('pairwise_accuracy < ceiling').all()",
+    "by under 0.03 in either split": """
+        joint["pairwise_accuracy"].groupby(level=0).agg(np.ptp).max() < 0.03""",
+    "at a cost of under 0.02": """
+        all(
+            line.y[0] - line.y[1] < 0.02
+            for line in figures.pruning(history.without(target), target).data
+        )""",
+    "in under 40% of the trials": """
+        _curve(table).loc[87, "attention"] >= _curve(table).loc[220, "trees from scratch"]""",
+    "end within 5% of it": """
+        (ends := _curve(table).loc[220])["trees with history"] > 0.95 * ends["attention"]""",
+    # Notebook 8
+    "Occupancy cuts over a quarter of what reaches it, padding over nine tenths": """
+        (n := list(tl.inspection.shapes.funnel(on_a100, {"T": 53}).values()))[3] < 0.75 * n[2]
+        and n[4] < 0.1 * n[3] and n[5] < 0.5 * n[4]""",
+    "Fewer than a hundred are left": "n[-1] < 100",
+    "The median speed more than doubles": """
+        np.median((passed := list(tl.inspection.shapes.funnel_speeds(recorded).values()))[-1])
+        > 2 * np.median(passed[0])""",
+    "within 5% of the best is still there": "passed[-1].min() < 0.5 < 0.95 < passed[-1].max()",
+    "The two ratios cut nothing here": "len(passed[-1]) == len(passed[-3])",
+    "at most two heights of tile, and they differ by one": """
+        all(
+            np.ptp(np.diff(tl.inspection.shapes.ChosenShape.of(session, {"T": t}).cover().rows)) < 2
+            for t in range(1, 129)
+        )""",
+    "All 128 lengths run, from at most four kernels": """
+        list(swept["T"]) == list(range(1, 129))
+        and len({str(fast.config_for(*[(12, t, 64)] * 2)) for t in swept["T"]}) <= 4""",
+}

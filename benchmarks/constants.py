@@ -39,7 +39,7 @@ def mean_counts(name, candidates, seeds):
 def chosen_on(table, sets):
     """Each constant takes the value with the lowest count, as a geometric mean over `sets`."""
     means = np.log(table[list(sets)]).mean(axis=1)
-    return Constants(**{name: means[name].idxmin() for name in GRID})
+    return Constants(**{name: float(means[name].idxmin()) for name in GRID})
 
 
 def held_out(options):

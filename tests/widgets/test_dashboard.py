@@ -20,6 +20,12 @@ CELLS = {
     "form": "(board := Dashboard())",
     "recorded": 'history = tl.datasets.bundled().select(["C2", "C6"])\n'
     "(board := Dashboard(history))",
+    "searched": "from dataclasses import replace\n"
+    "def searched(task):  # so that its trials have predictions\n"
+    "    session = tl.tune(task, device=tl.Replay(task), trials=40, seed=0, strategy='moses')\n"
+    "    return replace(task, records=session.journal.contents.trials)\n"
+    'history = tl.History(map(searched, tl.datasets.bundled().select("C2", "EPYC").tasks))\n'
+    "(board := Dashboard(history))",
     "networks": 'history = tl.datasets.bundled().select(None, ["avx2", "sse"], "minilm")\n'
     "(board := Dashboard(history))",
     "alone": f"Progress(tl.read_logs('made.log', device={HOSTILE!r}))",
@@ -226,10 +232,10 @@ def test_the_form_starts_a_session_and_its_python_does_the_same(show, jupyter, t
 
 
 def test_a_recording_is_played_and_looked_into(show):
-    board = show("recorded")
+    board = show("searched")
     page, points = board.page, board.points()
     board.el.get_by_label("Run", exact=True).select_option(index=1)
-    expect(board.el.locator(".tl-device")).to_have_text(ask(page, "history.tasks[1].device"))
+    expect(board.el.locator(".tl-device")).to_contain_text(ask(page, "history.tasks[1].device"))
     expect(board.block("progress").locator(".legendtext", has_text="AMD")).to_have_count(4)
     board.press("Play recording")
     expect(board.state).to_have_text("replay")
@@ -268,7 +274,7 @@ def test_transfer_is_run_from_the_page(show):
     board = show("recorded")
     page, block = board.page, board.block("curves")
     board.tab("Transfer", "matrix")
-    block.get_by_label("Target").select_option(index=1)
+    block.get_by_label("Target").select_option(index=6)  # a single task
     board.settle()  # the sources to choose from follow the target
     block.get_by_role("checkbox").first.check()
     block.get_by_label("AutoTVM's trees").check()

@@ -1,4 +1,4 @@
-"""The default cost model's constants. `python -m benchmarks constants` chooses them."""
+"""The default cost model's constants. `python -m benchmarks constants` varies them."""
 
 from dataclasses import dataclass
 

@@ -41,12 +41,12 @@ def check(is_right: Any, right: str, otherwise: str) -> None:
 
 
 def devices_data() -> tl.History:
-    """Return one operator on four devices: public GPU data or, offline, the bundled recordings."""
+    """Return one operator on several devices: public GPU data or, offline, two bundled ones."""
     try:
         history = tl.datasets.benchmark_hub("convolution")
     except OSError:
-        print("The public GPU data cannot be downloaded. Using four targets of one CPU instead.")
-        return tl.datasets.bundled().select("C6")
+        print("The public GPU data cannot be downloaded. Using two targets of one CPU instead.")
+        return tl.datasets.bundled().only("whole").select("C6")
     print(f"Four GPUs, from {tl.datasets.HUB_CREDIT}.")
     return history
 

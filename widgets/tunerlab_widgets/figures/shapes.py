@@ -103,7 +103,8 @@ def funnel(source: Any, **sizes: int) -> Data:
         textposition="auto",
         **style.NO_HOVER,
     )
-    data["layout"]["xaxis"] = style.axis("Configs that pass", type="log", dtick=1)
+    from_one = [0, np.log10(max(values)) + 0.1]
+    data["layout"]["xaxis"] = style.axis("Configs that pass", type="log", dtick=1, range=from_one)
     data["layout"]["height"] += 40
     return data
 

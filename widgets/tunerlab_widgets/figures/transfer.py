@@ -37,7 +37,7 @@ def curves(comparison: Any) -> Data:
     best_ms = 1e3 * (comparison["best_s"] * comparison["quality"]).max()
     traces = _bands(best_ms / table[table["low"] > 0])
     ends = [comparison["trial"].min(), comparison["trial"].max()]
-    traces.append(style.line("the best recorded", ends, [best_ms] * 2, style.GREY, width=1))
+    traces.append(style.line("the best in the replay", ends, [best_ms] * 2, style.GREY, width=1))
     y_axis = style.axis("The network's latency (ms)", type="log")
     return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
 

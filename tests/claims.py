@@ -26,9 +26,7 @@ CLAIMS = {
         and abs(_curve(baselines).eval("genetic - random")[16]) < 0.1""",
     "ahead of where random search ends after 64": """
         _curve(table).loc[32, ["autotvm", "guided"]].min() > _curve(table).loc[64, "random"]""",
-    "Their bands overlap at the end": """
-        (ends := table.curves().query("trial == 64 and method != 'random'"))["low"].max()
-        <= ends["high"].min()""",
+    "end within 10% of each other": "np.ptp(_curve(table).loc[64, ['autotvm', 'guided']]) < 0.1",
     "is over twice as fast as one from the space itself": """
         np.median(recorded.only("uniform").measured.latency_s)
         > 2 * np.median(recorded.only("searched").measured.latency_s)""",

@@ -65,6 +65,14 @@ def test_it_reads_the_same_however_it_was_saved(saved, file, tmp_path):
     assert tl.read_logs(tmp_path / "copy").tasks[0].records == tl.read_logs(file).tasks[0].records
 
 
+def test_a_field_of_the_users_is_ignored_and_an_unknown_task_is_named(file, tmp_path):
+    (tmp_path / "noted").write_text(file.read_text().replace('{"type"', '{"note": 1, "type"'))
+    assert len(tl.read_logs(tmp_path / "noted")) == 17
+    (tmp_path / "renamed").write_text(file.read_text().replace(OPERATOR.name, "other", 1))
+    with pytest.raises(ValueError, match="no earlier line describes the task 'dense 8x32x16'"):
+        tl.read_logs(tmp_path / "renamed")
+
+
 def test_a_later_format_is_refused(file, tmp_path):
     (tmp_path / "later").write_text(file.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(ValueError, match="upgrade TunerLab"):

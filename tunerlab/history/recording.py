@@ -3,7 +3,7 @@
 docs/data.md describes it. Latencies are stored as they were measured, and corrected when read.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from tunerlab.core.trial import SAMPLES, Sample, Status
@@ -58,20 +58,25 @@ class Recording:
 
     def add(self, record: Record) -> None:
         """Apply one record. A malformed one raises `ValueError`, `KeyError` or `TypeError`."""
-        fields = dict(record)
-        kind = fields.pop("type")
+        kind = record["type"]
         if kind == "recording":
-            self.header = fields
-            return
-        if kind == "peak":
-            self.peak_gflops = float(fields["gflops"])
-            return
-        task = fields.pop("task")
-        if kind == "task":
-            self.tasks[task] = TaskRecording(**fields)
+            self.header = {key: record[key] for key in ("format", "hardware", "versions")}
+        elif kind == "peak":
+            self.peak_gflops = float(record["gflops"])
+        elif kind == "task":
+            self.tasks[record["task"]] = TaskRecording(**_fields_of(TaskRecording, record))
         elif kind == "subspace":
-            self.tasks[task].subspace.update(fields["knobs"])
+            self._task_of(record).subspace.update(record["knobs"])
         elif kind == "batch":
-            self.tasks[task].batches.append(Batch(**fields))
+            self._task_of(record).batches.append(Batch(**_fields_of(Batch, record)))
         else:
             raise ValueError(f"unknown record {kind!r}")
+
+    def _task_of(self, record: Record) -> TaskRecording:
+        if record["task"] not in self.tasks:
+            raise ValueError(f"no earlier line describes the task {record['task']!r}")
+        return self.tasks[record["task"]]
+
+
+def _fields_of(kind: type, record: Record) -> Record:
+    return {column.name: record[column.name] for column in fields(kind) if column.name in record}

@@ -14,6 +14,7 @@ import numpy as np
 from tunerlab.core.trial import Sample
 from tunerlab.history.drift import USUAL_QUANTILE
 from tunerlab.history.recording import Batch, TaskRecording
+from tunerlab.measure.interface import never_cancelled
 from tunerlab.measure.pooled import PooledRunner, SequenceTimer
 from tunerlab.measure.process import WorkerError
 from tunerlab.spaces.space import Config
@@ -39,10 +40,11 @@ class InterleavedTimer:
         """Build, check and time a batch. Return the batches that are complete."""
         # A runner keeps the kernels of its leaders, and compares with the first one's latency.
         kept = [*self._references, *(config for config, _ in self._due())]
-        leaders = [(config, self._usual_s) for config in kept] if self._reference_s else []
-        with self._runner.lock(_never):
+        usual_s = self._usual_s
+        leaders = [(config, usual_s) for config in kept] if usual_s else []
+        with self._runner.lock(never_cancelled):
             self._runner.prepare()
-            by_position = dict(self._runner.measure(configs, leaders, _never))
+            by_position = dict(self._runner.measure(configs, leaders, never_cancelled))
             results = [by_position[position] for position in range(len(configs))]
             batch = Batch(
                 sample,
@@ -62,7 +64,7 @@ class InterleavedTimer:
 
     def finish(self) -> list[Batch]:
         """Time the open batches to the end, and return them."""
-        with self._runner.lock(_never):
+        with self._runner.lock(never_cancelled):
             for _ in range(_MAX_TIMINGS):
                 self._time_all()
         complete, self.open = self.open, []
@@ -70,11 +72,12 @@ class InterleavedTimer:
 
     @property
     def _usual_s(self) -> float:
-        return float(np.quantile(self._reference_s, USUAL_QUANTILE))
+        """The first reference's latency when the machine is calm; 0 until it has been timed."""
+        return float(np.quantile(self._reference_s, USUAL_QUANTILE)) if self._reference_s else 0
 
     def _due(self, *batches: Batch) -> list[tuple[Config, list[list[float]]]]:
         """Return each config that needs another timing, and its timings so far."""
-        calm_s = _CALM * self._usual_s if self._reference_s else 0
+        calm_s = _CALM * self._usual_s
         return [
             (self._task.config(values), timings)
             for batch in batches or self.open
@@ -89,7 +92,9 @@ class InterleavedTimer:
     def _time_all(self) -> None:
         due = self._due()
         configs = [config for config, _ in due]
-        for positions, timer in self._runner.sequence_timers(configs, self._references, _never):
+        for positions, timer in self._runner.sequence_timers(
+            configs, self._references, never_cancelled
+        ):
             with suppress(WorkerError):
                 timings = self._time_between_references([configs[i] for i in positions], timer)
                 for position, timing in zip(positions, timings, strict=True):
@@ -112,10 +117,6 @@ class InterleavedTimer:
             timings += [list(map(_rounded, (latency_s, *around_s))) for latency_s in group_s]
             before_s = after_s
         return timings
-
-
-def _never() -> bool:
-    return False
 
 
 def _rounded(latency_s: float) -> float:

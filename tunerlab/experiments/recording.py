@@ -7,7 +7,6 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +20,11 @@ from tunerlab.experiments import subspace
 from tunerlab.experiments.interleaving import InterleavedTimer
 from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.history import drift, recording
+from tunerlab.history.journal import installed_tvm_version
 from tunerlab.history.recording import Batch, Recording
 from tunerlab.history.records import append_line
 from tunerlab.measure.context import MeasureContext
-from tunerlab.measure.interface import Device
+from tunerlab.measure.interface import Device, never_cancelled
 from tunerlab.measure.pooled import PooledRunner
 from tunerlab.operators.base import Computation
 from tunerlab.search.guided import Guided
@@ -80,7 +80,7 @@ class _File:
         header = {
             "format": recording.FORMAT,
             "hardware": asdict(device.hardware),
-            "versions": {"apache-tvm": version("apache-tvm")},
+            "versions": {"apache-tvm": installed_tvm_version()},
         }
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
             with suppress(ValueError, KeyError, TypeError):  # a killed process left it unfinished
@@ -113,8 +113,8 @@ class _TaskRecorder:
             self._begin()
         self._task = file.contents.tasks[self._name]
         if file.contents.peak_gflops is None:
-            with runner.lock(lambda: False):
-                peak_gflops = runner.remeasure([], _PEAK_S, lambda: False).peak_gflops
+            with runner.lock(never_cancelled):
+                peak_gflops = runner.remeasure([], _PEAK_S, never_cancelled).peak_gflops
             file.append("peak", gflops=peak_gflops or 0)
         self._timer = InterleavedTimer(runner, self._task)
         # The search has no history, so no task's trials depend on another's.

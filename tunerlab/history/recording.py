@@ -1,6 +1,6 @@
 """The format of a recording: one target's batches of trials, each beside its reference timings.
 
-docs/data.md describes it. Latencies are stored as they were measured, and corrected when read.
+docs/journal.md describes it. Latencies are stored as they were measured, and corrected when read.
 """
 
 from dataclasses import dataclass, field, fields

@@ -17,6 +17,7 @@ from tunerlab.operators.base import Computation
 from tunerlab.operators.builtin import Builtin
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.registry import space_for
+from tunerlab.spaces.space import key_of
 from tunerlab.targets import specs
 from tunerlab.targets.cpus import CpuTarget
 from tunerlab.targets.gpus import GpuTarget
@@ -103,8 +104,12 @@ class Task:
         """Return the trials of one kind of sample, and their repeats. There may be none."""
         if sample not in (kinds := ("uniform", "searched", "whole")):
             raise ValueError(f"sample={sample!r}: expected one of {', '.join(kinds)}")
-        configs = {_key(record) for record in self.records if record.sample == sample}
-        records = [r for r in self.records if r.sample in (sample, "repeat") and _key(r) in configs]
+        configs = {key_of(record.config) for record in self.records if record.sample == sample}
+        records = [
+            r
+            for r in self.records
+            if r.sample in (sample, "repeat") and key_of(r.config) in configs
+        ]
         return self if len(records) == len(self) else replace(self, records=records)
 
     @cached_property
@@ -119,8 +124,12 @@ class Task:
     @cached_property
     def repeat_errors(self) -> np.ndarray:
         """For each uniform trial that was repeated, log2 of its second latency over its first."""
-        first_s = {_key(r): r.latency_s for r in self.records if r.sample == "uniform"}
-        pairs = [(r.latency_s, first_s.get(_key(r))) for r in self.records if r.sample == "repeat"]
+        first_s = {key_of(r.config): r.latency_s for r in self.records if r.sample == "uniform"}
+        pairs = [
+            (r.latency_s, first_s.get(key_of(r.config)))
+            for r in self.records
+            if r.sample == "repeat"
+        ]
         return np.log2([again_s / once_s for again_s, once_s in pairs if again_s and once_s])
 
     @property
@@ -158,10 +167,6 @@ class Task:
     def best_s(self) -> float | None:
         """The lowest latency of all. That of `replayed` is the lowest that a replay can find."""
         return next(iter(self.measured.fastest(1).latency_s.tolist()), None)
-
-
-def _key(record: Trial) -> frozenset[tuple[str, object]]:
-    return frozenset(record.config.items())
 
 
 def _middle(in_order: list[Trial]) -> Trial:

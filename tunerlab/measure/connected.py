@@ -14,11 +14,11 @@ from tunerlab.measure.connection_evaluator import Connectable
 from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Cancelled, DeviceLostError
 from tunerlab.measure.messages import Load
-from tunerlab.measure.pooled import PooledRunner, PyTorchTimer, key_of
+from tunerlab.measure.pooled import PooledRunner, PyTorchTimer
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
 from tunerlab.operators.builtin import Builtin
-from tunerlab.spaces.space import Config, Space
+from tunerlab.spaces.space import Config, Space, key_of
 
 _BUILDER = "tunerlab.compiler.cross:Builder"
 _EVALUATOR = "tunerlab.measure.connection_evaluator:ConnectionEvaluator"

@@ -18,6 +18,10 @@ Leaders = Sequence[tuple[Config, float]]  # the fastest configs so far and their
 Hardware = CpuTarget | GpuTarget | Specs
 
 
+def never_cancelled() -> bool:
+    return False
+
+
 class DeviceLostError(ConnectionError):
     """A device does not answer. That is not the candidate's fault, so no trial is recorded."""
 

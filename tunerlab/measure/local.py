@@ -9,12 +9,12 @@ from tunerlab.core import timing
 from tunerlab.measure import pickling
 from tunerlab.measure.interface import Cancelled
 from tunerlab.measure.messages import Load
-from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, SequenceTimer, key_of
+from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, SequenceTimer
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
 from tunerlab.operators.builtin import Builtin
 from tunerlab.pytorch.threads import pytorch_threads
-from tunerlab.spaces.space import Config
+from tunerlab.spaces.space import Config, key_of
 
 _EVALUATOR = "tunerlab.measure.evaluator:Evaluator"
 

@@ -28,7 +28,7 @@ from tunerlab.measure.remeasurement import (
 from tunerlab.operators import cases
 from tunerlab.operators.base import Operator
 from tunerlab.operators.builtin import Builtin
-from tunerlab.spaces.space import Config, Space
+from tunerlab.spaces.space import Config, Space, key_of
 
 PyTorchTimer = Callable[[float], float]  # from the seconds to spend, to PyTorch's latency
 SequenceTimer = Callable[[Sequence[Config], float], list[float]]  # with the seconds for each
@@ -44,10 +44,6 @@ _RETAKE = 1.1  # times a finalist's earlier latency, beyond which a timing is ta
 _COLD_IS_FAIR_S = 1.0  # a call this long gains nothing to speak of from warm caches
 _QUICK_S = 0.025  # a call this short fits in any re-measurement
 _SLOWEST_FLOPS = 2e8  # a second, for a kernel that is timed before any other
-
-
-def key_of(config: Config) -> Hashable:
-    return frozenset(config.items())
 
 
 class PooledRunner(ABC):

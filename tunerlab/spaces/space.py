@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from math import prod
 from typing import Any
@@ -27,6 +27,10 @@ def _salt(width: int) -> np.ndarray:
 def hashes(rows: np.ndarray) -> np.ndarray:
     """Return a 64-bit hash of each row."""
     return rows @ _salt(rows.shape[1])
+
+
+def key_of(config: Config) -> Hashable:
+    return frozenset(config.items())
 
 
 class Space:

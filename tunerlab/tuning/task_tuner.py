@@ -14,7 +14,7 @@ from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.history.journal import Journal
 from tunerlab.history.records import Ranking
 from tunerlab.measure.context import MeasureContext
-from tunerlab.measure.interface import Cancelled, Device
+from tunerlab.measure.interface import Cancelled, Device, never_cancelled
 from tunerlab.measure.process import CancelledError
 from tunerlab.search import ftuner
 from tunerlab.search.interface import Batched, Explaining, Exploring, Measuring
@@ -26,10 +26,6 @@ _FIRST_BATCH = 2  # small, so that the first result comes early
 _MAX_BATCH = 32
 _BASELINE_TIMINGS = 5
 _MAX_FAILURES = 32  # with no success among them
-
-
-def _never() -> bool:
-    return False
 
 
 class TaskTuner:
@@ -111,7 +107,10 @@ class TaskTuner:
         self._choices = choices(self.space, knobs)
 
     def run_round(
-        self, limit: int | None, cancelled: Cancelled = _never, borrowed: Candidates | None = None
+        self,
+        limit: int | None,
+        cancelled: Cancelled = never_cancelled,
+        borrowed: Candidates | None = None,
     ) -> str | None:
         """Measure a batch of up to `limit` configs, with other tasks' `borrowed` winners in it.
 
@@ -155,10 +154,10 @@ class TaskTuner:
     def measure_one(self, config: Config) -> None:
         """Measure a config that the user chose, whatever the restriction."""
         batch = Candidates(self.space, self.space.rows([config]))
-        with self.runner.lock(_never):
+        with self.runner.lock(never_cancelled):
             self.runner.prepare()
             self.search.choices = self._choices
-            self._measure(batch, self.search.predict(batch), _never)
+            self._measure(batch, self.search.predict(batch), never_cancelled)
 
     def _measure(self, batch: Candidates, predicted: np.ndarray, cancelled: Cancelled) -> None:
         configs, trials = list(batch), self.journal.contents.trials
@@ -268,8 +267,8 @@ class TaskTuner:
         configs = self._finalists_for_range() or self._finalists(seconds)
         if (ranking := self.ranking()) and ranking.configs and ranking.configs[0] not in configs:
             configs += [config for config in self.search.trials if config == ranking.configs[0]]
-        with self.runner.lock(_never):
-            self._remeasure(configs, seconds, _never)
+        with self.runner.lock(never_cancelled):
+            self._remeasure(configs, seconds, never_cancelled)
         self.journal.append("clock", phases=self.clock.phases)
 
     def _finalists(self, seconds: float) -> list[Config]:

@@ -116,9 +116,9 @@ def test_a_neural_model_varies_by_seed_and_is_least_sure_far_from_its_trials(
 
 
 def test_the_tasks_of_a_network_train_one_neural_model(network):
-    session = tl.tune(
-        network, device=tl.Replay(network), cost_model="mlp", trials=24, history=False
-    )
+    even = tl.Network("even", network.tasks)  # or the heaviest task may take every later round
+    options = {"cost_model": "mlp", "trials": 48, "history": False, "seed": 0}
+    session = tl.tune(even, device=tl.Replay(even), **options)
     learners = [session.task(i)._tuner.search.model._learner for i in range(3)]
     assert all(learner is learners[-1] for learner in filter(None, learners))
     assert len(learners[-1].tasks) > 1

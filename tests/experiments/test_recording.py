@@ -74,9 +74,19 @@ def test_a_field_of_the_users_is_ignored_and_an_unknown_task_is_named(file, tmp_
 
 
 def test_a_later_format_is_refused(file, tmp_path):
-    (tmp_path / "later").write_text(file.read_text().replace('"format": 1', '"format": 2'))
+    later, content = tmp_path / file.name, file.read_text().replace('"format": 1', '"format": 2')
+    later.write_text(content)
     with pytest.raises(ValueError, match="upgrade TunerLab"):
-        tl.read_logs(tmp_path / "later")
+        tl.read_logs(later)
+    with pytest.raises(ValueError, match="upgrade TunerLab"):
+        list(record(tmp_path, jobs()))
+    assert later.read_text() == content
+
+
+def test_an_empty_file_is_begun_again(file, tmp_path):
+    (tmp_path / file.name).touch()
+    list(record(tmp_path, jobs(uniform=1)[:1]))
+    assert len(tl.read_logs(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("name", ["trials.csv", "trials.parquet"])

@@ -1,11 +1,10 @@
 """Record trials for a data set. What a folder already holds is not measured again."""
 
-import json
 import math
 import re
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,9 @@ from tunerlab.experiments.interleaving import InterleavedTimer
 from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.history import drift, recording
 from tunerlab.history.journal import installed_tvm_version
+from tunerlab.history.readers import recordings
+from tunerlab.history.readers.log import Log
+from tunerlab.history.readers.log_file import LogFile
 from tunerlab.history.recording import Batch, Recording
 from tunerlab.history.records import append_line
 from tunerlab.measure.context import MeasureContext
@@ -76,15 +78,14 @@ class _File:
 
     def __init__(self, folder: Path, device: Device) -> None:
         stem = re.sub(r"\W+", "-", device.hardware.name).strip("-").lower()
-        self._path, self.contents = folder / f"{stem}.jsonl", Recording()
+        self._path = path = folder / f"{stem}.jsonl"
+        earlier = recordings.parse(LogFile(path), Log(path)) if path.exists() else []
+        self.contents = earlier[-1] if earlier else Recording()  # a new line belongs to the last
         header = {
             "format": recording.FORMAT,
             "hardware": asdict(device.hardware),
             "versions": {"apache-tvm": installed_tvm_version()},
         }
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
-            with suppress(ValueError, KeyError, TypeError):  # a killed process left it unfinished
-                self.contents.add(json.loads(line))
         if not self.contents.header:
             self.append("recording", **header)
         elif self.contents.header != header:

@@ -50,9 +50,8 @@ def test_a_networks_replay_repeats_by_seed_and_starts_alike_for_every_method(net
 def test_a_history_with_any_task_of_the_network_is_refused(network, history):
     with pytest.raises(ValueError, match="overlaps the target"):
         tl.compare([tl.Method(history=network.tasks[1])], network)
-    assert (
-        not tl.Method(history=history, hold_out="task").history_for(network.layers, network).tasks
-    )
+    held_out = tl.Method(history=history, hold_out="task")
+    assert not held_out.history_for(network.layers, network.tasks).tasks
 
 
 def test_a_network_is_a_session_that_is_stored_and_resumed(network, tmp_path):

@@ -231,8 +231,8 @@ def test_compare_refuses_a_history_with_the_target_in_it(made_up, target):
         with pytest.raises(ValueError, match="overlaps the target"):
             tl.compare([tl.Method(history=history)], target)
     for hold_out, left in (("device", 6), ("task", 6)):
-        past = tl.Method(history=made_up, hold_out=hold_out).history_for([target.operator], target)
-        assert len(past.tasks) == left
+        method = tl.Method(history=made_up, hold_out=hold_out)
+        assert len(method.history_for([target.operator], [target]).tasks) == left
     with pytest.raises(ValueError, match="live tasks only"):
         tl.compare(["metaschedule"], target)
 

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 from tunerlab.cost_models.interface import CostModel
 from tunerlab.history.history import History
-from tunerlab.history.networks import Network
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.operators.base import Computation
@@ -70,9 +69,9 @@ class Method:
         return plug_ins(strategy, cost_model, default="gaussian_process")
 
     def history_for(
-        self, operators: Collection[Computation], device: Task | Network | str
+        self, operators: Collection[Computation], device: list[Task] | str
     ) -> History | None:
-        """Return the history for one target, whose `device` is a name or that of a recording.
+        """Return the history for one target, whose `device` is a name or its recorded tasks.
 
         Raise `ValueError` if the history has the target's own results.
         """
@@ -84,7 +83,7 @@ class Method:
         elif self.hold_out == "task":
             tasks = [task for task in tasks if task.operator not in operators]
         if overlap := [t for t in tasks if t.operator in operators and _is_on(t, device)]:
-            device_name = device if isinstance(device, str) else device.device
+            device_name = device if isinstance(device, str) else device[0].device
             raise ValueError(
                 f"the history overlaps the target: it has {overlap[0].name} on {device_name}. "
                 "Use hold_out='device' or 'task', or history.without(...)"
@@ -101,13 +100,13 @@ class Method:
         )
 
 
-def _is_on(task: Task, device: Task | Network | str) -> bool:
+def _is_on(task: Task, device: list[Task] | str) -> bool:
     """Return whether a task was recorded on a device, even if its log was read under two names."""
     if isinstance(device, str):
         return device in (task.device, task.origin.hardware and task.origin.hardware.name)
-    return task.origin == device.origin or any(
+    return task.origin == device[0].origin or any(
         task.operator == target.operator and _winner(task.replayed) == _winner(target.replayed)
-        for target in (device.tasks if isinstance(device, Network) else [device])
+        for target in device
     )
 
 

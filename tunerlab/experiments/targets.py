@@ -41,9 +41,11 @@ class Target:
     @property
     def best_s(self) -> float:
         """The best latency that its recordings allow; NaN on a live device."""
-        layers = self.workload.tasks
-        total_s = sum(len(layers[t.operator]) * (t.best_s or math.nan) for t in self.recordings)
-        return total_s or math.nan
+        tasks = self.recordings
+        if not tasks or not all(task.best_s for task in tasks):
+            return math.nan
+        counts = [len(self.workload.tasks[task.operator]) for task in tasks]
+        return Network(self.workload.name, tasks, counts).best_s
 
     @property
     def sample(self) -> str:
@@ -51,9 +53,7 @@ class Target:
         return " and ".join(sorted({task.sample for task in self.recordings})) or "live"
 
     def history_for(self, method: Method) -> History | None:
-        device: Task | Network | str = self.device.hardware.name
-        if recordings := self.recordings:
-            device = Network(self.workload.name, recordings) if recordings[1:] else recordings[0]
+        device = self.recordings or self.device.hardware.name
         return method.history_for(self.workload.tasks.keys(), device)
 
     def check(self, method: Method) -> None:

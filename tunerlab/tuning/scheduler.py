@@ -74,23 +74,23 @@ class TaskScheduler:
         if not any(gains.values()):
             return "; ".join(dict.fromkeys(self._ended.values())) or "every task has a weight of 0"
         name = max(gains, key=gains.__getitem__)
-        tuner, began_s = self.tuners[name], self._tuning_s
+        tuner = self.tuners[name]
+        began_s, earlier_trials = self._tuning_s, len(self._journal.contents.trials)
         tuner.search.progress = progress
         borrowed = None if self._is_replay else self._winners_of_similar(tuner)
         if reason := tuner.run_round(limit, cancelled, borrowed):
             self._ended[name] = reason
-        self._round_s[name] = self._tuning_s - began_s
+        if self._is_replay:  # it goes by the recorded time, and so repeats by seed
+            replayed = self._journal.contents.trials[earlier_trials:]
+            self._round_s[name] = sum(trial.cost_s or 0 for trial in replayed)
+        else:
+            self._round_s[name] = self._tuning_s - began_s
         self._bests_s[name].append(tuner.best_s)
         return None
 
     @property
     def _tuning_s(self) -> float:
-        """The time so far, without the workers' start, which is no task's cost.
-
-        A replay goes by the recorded time, and so repeats by seed.
-        """
-        if self._is_replay:
-            return sum(trial.cost_s or 0 for trial in self._journal.contents.trials)
+        """The time so far, without the workers' start, which is no task's cost."""
         return self._clock.elapsed_s - self._clock.phases.get("start", 0)
 
     def _gains(self) -> dict[str, float]:

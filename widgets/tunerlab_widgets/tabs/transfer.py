@@ -1,8 +1,9 @@
 """The Transfer tab: experiments that replay recordings, with and without a history."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import tunerlab as tl
@@ -20,7 +21,6 @@ _COST_MODELS = {
     "attention": "attention",
     "fine-tuned MLP": "mlp",
 }
-_ON_EVERY_TARGET = ["resnet-18", "bert-base", "minilm", "vgg-11"]  # of the bundled networks
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def tab(state: State, page: Page) -> None:
     has_history = sum(len(run) > 0 for run in state.runs) > 1
     first_line = "# history: what the dashboard was given"
     if not has_history:
-        first_line = f"history = tl.datasets.bundled().select(network={_ON_EVERY_TARGET!r})"
+        first_line = f"history = tl.datasets.bundled().select(network={_widely_recorded()!r})"
         block.note("These experiments replay the recordings that ship with TunerLab.")
     if (slot := f"history {has_history}") not in state.remembered:
         # It is kept, as a session's later trials would change the tasks.
@@ -88,8 +88,16 @@ def tab(state: State, page: Page) -> None:
     _show_on_request(state, block, "Train", make, key)
 
 
+@cache
+def _widely_recorded() -> list[str]:
+    """Return the names of the bundled networks that were recorded on most of the devices."""
+    history = tl.datasets.bundled()
+    device_counts = Counter(network.name for network in history.networks)
+    return [name for name, count in device_counts.items() if 2 * count > len(history.devices)]
+
+
 def _bundled() -> tl.History:
-    return tl.datasets.bundled().select(network=_ON_EVERY_TARGET)
+    return tl.datasets.bundled().select(network=_widely_recorded())
 
 
 def _targets(history: tl.History) -> dict[str, _Target]:

@@ -10,6 +10,7 @@ import torch
 
 import tunerlab as tl
 from tunerlab.core import timing
+from tunerlab.core.sizes import solve
 from tunerlab.operators import cases
 from tunerlab.operators.products import BatchMatmul, Conv2d
 from tunerlab.runtime import layer_weights
@@ -31,8 +32,16 @@ def interleaved(contestants, rounds=5, seconds=0.07):
 
 
 def unless_recorded(operator):
-    """The `history=` to tune with: the bundled prior only if it has never seen the operator."""
-    return False if operator in tl.catalogue.NAMED.values() else None
+    """The `history=` to tune with: the bundled prior only if it has never seen the operator.
+
+    It has seen one that was recorded with anything fused into it, or on any shape of its range.
+    """
+    core = operator.core
+    for recorded in {task.operator.core for task in tl.datasets.bundled().tasks}:
+        sizes = solve(core.input_shapes, recorded.input_shapes)
+        if sizes is not None and core.at(sizes).shapes == recorded.shapes:
+            return False
+    return None
 
 
 def weights_for(operator):

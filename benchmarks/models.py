@@ -75,7 +75,7 @@ def tune(name, batch, seconds, folder):
     length = {1: torch.export.Dim("T", min=1, max=128)}
     shapes = dict.fromkeys(inputs, length) if name in RANGED else None
     began = time.perf_counter()
-    # The prior was trained on ResNet-18's and BERT's layers. No earlier winners are used either.
+    # The prior was trained on the layers of most of these. No earlier winners are used either.
     session = tl.tune(model, inputs, seconds=seconds, dynamic_shapes=shapes, seed=0, history=False)
     tuned = time.perf_counter()
     fast = session.compile(fallback=False)

@@ -111,7 +111,9 @@ def against_static(options):
 def against_learned(options):
     for name in options.operators or OPERATORS:
         ours_s = tuned(name)[1].clock.elapsed_s
-        session = tl.tune(operator(name), seconds=10 * ours_s, strategy="guided", seed=0)
+        ranged = operator(name)
+        history = unless_recorded(ranged)
+        session = tl.tune(ranged, seconds=10 * ours_s, strategy="guided", seed=0, history=history)
         learned = session.compile(fallback=False)
         ratio, each = over(name, lambda _, learned=learned: learned)
         value = f"{ratio:.3f} ({each}) in {ours_s:.1f} s against {session.clock.elapsed_s:.0f} s"
@@ -120,7 +122,8 @@ def against_learned(options):
 
 def unmeasured(options):
     for name in options.operators or OPERATORS:
-        session = tl.tune(operator(name), strategy="ftuner_unmeasured")
+        ranged = operator(name)
+        session = tl.tune(ranged, strategy="ftuner_unmeasured", history=unless_recorded(ranged))
         blind = session.compile(fallback=False)
         ratio, each = over(name, lambda _, blind=blind: blind)
         value = f"{1 / ratio:.3f} (the gain of measuring, by length: {each})"

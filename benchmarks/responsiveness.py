@@ -6,11 +6,12 @@ import time
 from statistics import median
 
 import tunerlab as tl
-from benchmarks.harness import verdict
+from benchmarks.harness import unless_recorded, verdict
 
+# It is C2 on a size that was never recorded, so that loading the prior may count in the time.
 FIRST_TRIAL = """
 import tunerlab as tl
-session = tl.start(tl.catalogue.RESNET18["C2"])
+session = tl.start(tl.ops.conv2d((1, 64, 60, 60), 64, 3, padding=1))
 while not session.journal.contents.trials:
     time.sleep(0.01)
 """
@@ -35,8 +36,9 @@ def start_and_end(options):
         tl.ops.dense(4096, 4096, 2048),
         tl.ops.conv2d((8, 128, 112, 112), 128, 3, padding=1),
     ):
+        history = unless_recorded(operator)
         began = time.perf_counter()
-        session = tl.tune(operator, seconds=10)
+        session = tl.tune(operator, seconds=10, history=history)
         overrun = (time.perf_counter() - began) / 10 - 1
         verdict(
             f"overrun of 10 s, {operator.name}",

@@ -80,7 +80,7 @@ def portability(source: Any) -> Data:
         list(devices),
         columns="Run on",
         rows="Tuned on",
-        colours="Latency, over that device's best",
+        colours="Latency, over its best",
         zmin=1,
         reversescale=True,
     )

@@ -28,9 +28,9 @@ def predictions(source: Any, up_to: int | None = None, selected: np.ndarray | No
     return style.figure(traces, style.axis("Predicted score"), y_axis, height=340, showlegend=True)
 
 
-def _scores_by_trial(lines: list[Data], title: str) -> Data:
+def _scores_by_trial(lines: list[Data], title: str, lowest: float = 0) -> Data:
     traces = [line | {"mode": "lines+markers"} for line in lines]
-    y_axis = style.axis(title, range=[0, 1.03])
+    y_axis = style.axis(title, range=[lowest, 1.03])
     return style.figure(traces, style.axis("Trial"), y_axis, showlegend=True)
 
 
@@ -54,4 +54,5 @@ def models(source: Any, names: Sequence[Any] = ("corrected", "boosted_trees")) -
         style.line(style.escape(curve.name), curve.ends, curve.scores, colour)
         for curve, colour in zip(curves, style.SERIES, strict=False)
     ]
-    return _scores_by_trial(lines, "Pairwise accuracy")
+    lowest = np.nanmin([0.5, *(score for curve in curves for score in curve.scores)])
+    return _scores_by_trial(lines, "Pairwise accuracy (0.5 is a guess)", lowest - 0.03)

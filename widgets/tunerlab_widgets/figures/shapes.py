@@ -122,12 +122,16 @@ def funnel_speeds(task: tl.Task) -> Data:
     speeds = shapes.funnel_speeds(task)
     box = {"type": "box", "orientation": "h", "boxpoints": "all", "pointpos": 0, "jitter": 0.7}
     box |= {"marker": {"color": style.SKY, "size": 3}, "line": {"color": style.BLUE}}
-    box |= {"fillcolor": "rgba(0,0,0,0)", "hoverinfo": "skip"}
+    box |= {"fillcolor": "rgba(0,0,0,0)", "hoverinfo": "skip", "showlegend": False}
     traces = [box | {"x": speed, "y0": i} for i, speed in enumerate(speeds.values())]
+    medians = [np.median(speed) if len(speed) else np.nan for speed in speeds.values()]
+    median = {"name": "Median", "x": medians, "y": list(range(len(speeds))), "zorder": 1}
+    median |= {"mode": "markers", "marker": {"color": style.RED, "symbol": "diamond", "size": 10}}
+    traces.append(median | {"hovertemplate": "%{x:.2f}<extra></extra>"})
     labels = [f"{stage.capitalize()} ({len(speed):,})" for stage, speed in speeds.items()]
     y_axis = style.categories(labels, autorange="reversed", showgrid=False)
-    x_axis = style.axis("Recorded speed, of the best", range=[0, 1.02])
-    return style.figure(traces, x_axis, y_axis, height=340, showlegend=False)
+    x_axis = style.axis("Recorded speed, as a share of the best", range=[0, 1.02])
+    return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
 
 
 @Figure
@@ -143,6 +147,8 @@ def scores(source: Any, **sizes: int) -> Data:
         trace = style.points(run, "Other sampled shapes", succeeded, x, y, None, **marker)
         traces.append(trace | {"showlegend": i == 0})
     name = ", ".join(f"{size_range.name} = {size}" for size_range, size in chosen.sizes.items())
+    if chosen.sizes != shape.sizes:
+        name += " (the next sample)"
     x, y = chosen.analytic, chosen.measured
     traces.append(style.points(run, style.escape(name), succeeded, x, y, None, color=style.BLUE))
     x_axis = style.axis("Analytic GFLOP/s, at a nominal 3 GHz")
@@ -166,5 +172,5 @@ def lengths(source: Any, **sizes: int) -> Data:
     if len(ranges) > 1:
         title += f", rising together (the axis is {ranges[0].name})"
     y_axis = style.axis("Measured latency (ms)", rangemode="tozero")
-    mark = style.vertical_line(shape.sizes[ranges[0]])
-    return style.figure(traces, style.axis(style.escape(title)), y_axis, shapes=[mark])
+    marks = [style.vertical_line(shape.sizes[ranges[0]])] if sizes else []
+    return style.figure(traces, style.axis(style.escape(title)), y_axis, shapes=marks)

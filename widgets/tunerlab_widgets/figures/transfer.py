@@ -30,9 +30,11 @@ def curves(comparison: Any) -> Data:
     origin = " and ".join(sorted(set(comparison["origin"]))).capitalize()
     samples = set(comparison.get("sample", ()))
     among = _AMONG.get(samples.pop(), "") if len(samples) == 1 else ""
-    x_axis = style.axis(f"{origin} trials{among}", log=not is_network)
+    x_axis = style.axis(f"{origin} trials{among}")
     if not is_network:
-        y_axis = style.axis("Best speed so far, of the best known")
+        doublings = range(int(comparison["trial"].max()).bit_length())
+        x_axis |= {"type": "log", "tickvals": [2**i for i in doublings]}
+        y_axis = style.axis("Share of the best known speed")
         return style.figure(_bands(table), x_axis, y_axis, height=360, showlegend=True)
     best_ms = 1e3 * (comparison["best_s"] * comparison["quality"]).max()
     traces = _bands(best_ms / table[table["low"] > 0])
@@ -43,7 +45,7 @@ def curves(comparison: Any) -> Data:
 
 
 def _bands(table: Any) -> list[Data]:
-    traces = []
+    bands, lines = [], []
     for series, (method, rows) in enumerate(table.groupby("method", sort=False)):
         x, median = rows.index.get_level_values("trial").to_numpy(), rows["median"].to_numpy()
         colour, dash = style.SERIES[series % len(style.SERIES)], _DASHES[series % len(_DASHES)]
@@ -51,8 +53,9 @@ def _bands(table: Any) -> list[Data]:
         band |= {"fill": "toself", "fillcolor": colour, "opacity": 0.18, "hoverinfo": "skip"}
         line = style.line(style.escape(method), x, median, colour, dash=dash, width=2.5)
         group = {"legendgroup": series}
-        traces += [band | {"showlegend": False} | group, line | group]
-    return traces
+        bands.append(band | {"showlegend": False} | group)
+        lines.append(line | group)
+    return bands + lines  # so that no band tints a line
 
 
 @Figure
@@ -63,7 +66,7 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
     """
     tasks, accuracy = transfer.accuracy_matrix(history, target)
     is_across_devices = tasks[0].operator == tasks[1].operator
-    labels = [task.device if is_across_devices else task.name for task in tasks]
+    labels = [task.device if is_across_devices else _label(task) for task in tasks]
     return style.matrix(
         accuracy,
         labels,
@@ -73,6 +76,14 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
         zmin=0.5,
         zmax=1,
     )
+
+
+def _label(task: tl.Task) -> str:
+    """Return a task's name. A layer of the catalogue has its short name in place of its family."""
+    for name, operator in tl.catalogue.NAMED.items():
+        if task.operator == operator:
+            return task.name.replace(operator.family, f"{name}:", 1)
+    return task.name
 
 
 @Figure
@@ -90,20 +101,20 @@ def pruning(history: Any, target: tl.Task) -> Data:
 @Figure
 def moses_weights(history: Any, target: tl.Task) -> Data:
     """Which weights between its hidden layers Moses keeps, after 32 trials of the target."""
-    first, second, _ = transfer.moses_masks(history, target)
+    mask = transfer.moses_masks(history, target)[1]
     # The units that keep the most weights come first.
-    rows, columns = (np.argsort(-second.mean(axis=axis), kind="stable") for axis in (1, 0))
+    rows, columns = (np.argsort(-mask.mean(axis=axis), kind="stable") for axis in (1, 0))
     decays, kept = style.RAMP[0], style.RAMP[-1]
-    legend = style.colour_bar("") | {"tickvals": [0.25, 0.75], "ticktext": ["decays", "kept"]}
+    shares = [f"{1 - mask.mean():.0%} decay", f"{mask.mean():.0%} are kept"]
+    legend = style.colour_bar("") | {"tickvals": [0.25, 0.75], "ticktext": shares}
     trace = {
         "type": "heatmap",
-        "z": second[rows][:, columns].astype(int),
+        "z": mask[rows][:, columns].astype(int),
         "zmin": 0,
         "zmax": 1,
         "colorscale": [[0, decays], [0.5, decays], [0.5, kept], [1, kept]],
         "colorbar": legend,
         "hoverinfo": "skip",
     }
-    x_axis = style.axis(f"From unit of layer 1 ({first.mean():.0%} of its weights kept)")
-    y_axis = style.axis(f"To unit of layer 2 ({second.mean():.0%} kept)")
+    x_axis, y_axis = style.axis("From a unit of layer 1"), style.axis("To a unit of layer 2")
     return style.figure([trace], x_axis, y_axis)

@@ -20,6 +20,10 @@ CLAIMS = {
     "`algorithm` is Winograd, `winograd_tile` is 4 and `lanes` is 16": """
         {(c["algorithm"], c["winograd_tile"], c["lanes"]) for c in task.measured[speed > 0.8]}
         == {("winograd", 4, 16)}""",
+    "the best `tile_m` is lower when `tile_n` is 64 than when it is 32": """
+        np.less(*(
+            task.measured[task.measured["tile_n"] == n].fastest(1)[0]["tile_m"] for n in (64, 32)
+        ))""",
     "`grid` ends last": "_curve(baselines).loc[64].idxmin() == 'grid'",
     "until it has 16 trials to breed from, and then pulls ahead": """
         _curve(baselines).loc[64].idxmax() == "genetic"
@@ -27,9 +31,9 @@ CLAIMS = {
     "ahead of where random search ends after 64": """
         _curve(table).loc[32, ["autotvm", "guided"]].min() > _curve(table).loc[64, "random"]""",
     "end within 10% of each other": "np.ptp(_curve(table).loc[64, ['autotvm', 'guided']]) < 0.1",
-    "is over twice as fast as one from the space itself": """
+    "is over five times as fast as one from the space itself": """
         np.median(recorded.only("uniform").measured.latency_s)
-        > 2 * np.median(recorded.only("searched").measured.latency_s)""",
+        > 5 * np.median(recorded.only("searched").measured.latency_s)""",
     "the climber ends ahead of random search": "_curve(climbing).eval('Climber > random')[64]",
     "behind `guided` after 16 trials": "_curve(climbing).eval('Climber < guided')[16]",
     # Notebook 4
@@ -39,6 +43,9 @@ CLAIMS = {
     "neither kind of trees has caught up": """
         learned["pairwise accuracy"].filter(like="trees").max()
         < learned["pairwise accuracy"]["analytic"]""",
+    "or even with the line on `cost`": """
+        learned["pairwise accuracy"].filter(like="trees").max()
+        < lines["pairwise accuracy"]["line on cost"]""",
     "The rank loss does not beat regression": """
         learned.iloc[:, 0]["boosted_trees"] <= learned.iloc[:, 0]["boosted_trees_regression"]""",
     "ahead of the trees in the first stretch": """
@@ -52,22 +59,22 @@ CLAIMS = {
     "no cell is under 0.6": """
         np.nanmin(cells := _accuracies(figures.transfer_matrix(layers))) >= 0.6""",
     "none reaches 0.95": "np.nanmax(cells) < 0.95",
-    "the first two trials are already better than eight without": """
-        _curve(table).loc[2, "with history"] > _curve(table).loc[8, "from scratch"]""",
+    "the very first trial is already better than 16 without": """
+        _curve(table).loc[1, "with history"] > _curve(table).loc[16, "from scratch"]""",
     "has nearly caught up": """
         np.ptp(_curve(table).loc[64, ["with history", "from scratch"]]) < 0.05""",
     "Both end ahead of random search": "_curve(table).loc[64].idxmin() == 'random'",
-    "history needs under a third": "(needed['from scratch'] / needed['with history']).median() > 3",
+    "history needs under a quarter": "(needed['from scratch'] / needed['with history']).min() > 4",
     "after eight trials history is well ahead": """
         _curve(afield).loc[8, "with history"] > 1.2 * _curve(afield).loc[8, "from scratch"]""",
     "even random search is over 90%": "_curve(afield).loc[32, 'random'] > 0.9",
     # Notebook 6
-    "over twice as long on AVX-512": """
-        (ratios := _accuracies(figures.portability(layer)))[3, 2] > 2""",
+    "over three times as long on AVX-512": """
+        (ratios := _accuracies(figures.portability(layer)))[3, 2] > 3""",
     "it does not run at all": "np.isnan(ratios[2, 3])",
     "every cell is over 0.7": "np.nanmin(_accuracies(figures.transfer_matrix(layer))) > 0.7",
-    "within 15% of the best latency": """
-        1 / (early := _curve(simple).loc[64])[["frozen", "fine-tuned"]].min() < 1.15""",
+    "within 10% of the best latency": """
+        1 / (early := _curve(simple).loc[64])[["frozen", "fine-tuned"]].min() < 1.1""",
     "far ahead of the one from scratch": "early['fine-tuned'] > 1.1 * early['from scratch']",
     "By the end that has caught up": "_curve(simple).iloc[-1].min() > 0.95",
     "Frozen does about as well": "abs(early['frozen'] - early['fine-tuned']) < 0.05",
@@ -76,25 +83,28 @@ CLAIMS = {
         and kept.min() < 0.05""",
     "stops before the budget is spent": "ends.loc['Moses', 'total_trials'] < 352",
     "within 5% of fine-tuning's": "ends['best_s']['Moses'] < 1.05 * ends['best_s']['fine-tuned']",
-    "Moses is within 5% of fine-tuning": "abs(gains.loc['Moses', 'gain'] - 1) < 0.05",
+    "Moses is within 2% of fine-tuning": "abs(gains.loc['Moses', 'gain'] - 1) < 0.02",
     # Notebook 7
     "most accurate within a task": "by_split['pairwise_accuracy'].idxmax() == 'within_task'",
     "None reaches the ceiling": "by_split.eval('pairwise_accuracy < ceiling').all()",
-    "by under 0.03 in either split": """
-        joint["pairwise_accuracy"].groupby(level=0).agg(np.ptp).max() < 0.03""",
-    "at a cost of under 0.02": """
-        all(
-            line.y[0] - line.y[1] < 0.02
-            for line in figures.pruning(history.without(target), target).data
-        )""",
+    "by under 0.02 in either split": """
+        joint["pairwise_accuracy"].groupby(level=0).agg(np.ptp).max() < 0.02""",
+    "at a cost of under 0.01": """
+        (pruned := {t.name: t.y for t in figures.pruning(history.without(target), target).data})
+        and all(y[0] - y[1] < 0.01 for y in pruned.values())""",
+    "the uniform sample has fallen behind": "pruned['uniform'][-1] < pruned['stratified'][-1]",
+    "begins below where the trees from scratch end": """
+        (early := _curve(table)["attention"])[early > 0].iloc[0]
+        > _curve(table).loc[220, "trees from scratch"]""",
     "in under 40% of the trials": """
         _curve(table).loc[87, "attention"] >= _curve(table).loc[220, "trees from scratch"]""",
     "end within 5% of it": """
         (ends := _curve(table).loc[220])["trees with history"] > 0.95 * ends["attention"]""",
     # Notebook 8
+    "Fewer than one config in ten fills the registers": """
+        (n := list(tl.inspection.shapes.funnel(on_a100, {"T": 53}).values()))[1] < 0.1 * n[0]""",
     "Occupancy cuts over a quarter of what reaches it, padding over nine tenths": """
-        (n := list(tl.inspection.shapes.funnel(on_a100, {"T": 53}).values()))[3] < 0.75 * n[2]
-        and n[4] < 0.1 * n[3] and n[5] < 0.5 * n[4]""",
+        n[3] < 0.75 * n[2] and n[4] < 0.1 * n[3] and n[5] < 0.5 * n[4]""",
     "Fewer than a hundred are left": "n[-1] < 100",
     "The median speed more than doubles": """
         np.median((passed := list(tl.inspection.shapes.funnel_speeds(recorded).values()))[-1])

@@ -15,6 +15,7 @@ from benchmarks.harness import inputs_for, interleaved, verdict
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import logs
 from jupyter import Board, ask, expect, lab, run_cell
 
 IMPORTS = "import time, tunerlab as tl, plotly.graph_objects as go\nfrom tunerlab_widgets import *"
@@ -138,6 +139,51 @@ def large(options):
                 "1 s",
                 max(times.values()) <= 1,
             )
+
+
+def watching(options):
+    """Made-up logs of 100,000 records, to each of which faster and faster ones are appended."""
+
+    def entry(i, seconds):
+        knobs = {"x": i % 100, "y": i // 100 % 40, "z": i // 4000}
+        return f'\n"{i}": {json.dumps(knobs | {"time": seconds * 1e3, "benchmark_time": 7.0})},'
+
+    def autotvm(i, seconds):
+        more = [[f"knob{j}", "ot", i // 3**j % 3] for j in range(10)]
+        return logs.lines(logs.autotvm(1 + i % 64, [seconds], more=more))
+
+    header = {"device_name": "Card", "kernel_name": "saxpy", "tune_params_keys": ["x", "y", "z"]}
+    formats = {
+        "AutoTVM": ("", autotvm),
+        "MetaSchedule": (
+            "",
+            lambda i, seconds: logs.lines(logs.metaschedule(1 + i % 64, [seconds])),
+        ),
+        "Kernel Tuner": (json.dumps(header | {"cache": {}})[:-2], entry),
+    }
+    count, rng = 100_000, np.random.default_rng(0)
+    is_drawn = """count => document.querySelector("[data-block=progress] .js-plotly-plot")
+        ?._fullData?.some(trace => trace.name === "Best so far" && trace.x.at(-1) === count)"""
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (opening, record) in formats.items():
+            records = map(record, range(count), (1e-3 + rng.exponential(4e-3, count)).tolist())
+            (Path(scratch) / name).write_text(opening + "".join(records))
+        with notebook(*(f"Dashboard({name!r})" for name in formats), folder=Path(scratch)) as page:
+            for cell, (name, (_, record)) in enumerate(formats.items(), 1):
+                board, delays = Board(run_cell(page, cell)), []
+                board.set("By", "trial")
+                page.wait_for_function(is_drawn, arg=count)
+                for i in range(count, count + 10):
+                    page.wait_for_timeout(rng.uniform(0, 1000))  # so as not to keep step with polls
+                    began = time.perf_counter()
+                    with (Path(scratch) / name).open("a") as file:
+                        file.write(record(i, 9e-4 * 0.97 ** (i - count)))
+                    page.wait_for_function(is_drawn, arg=i + 1)
+                    page.evaluate(PAINTED)
+                    delays.append(time.perf_counter() - began)
+                value = f"a median of {median(delays):.2f} s, the slowest of 10 {max(delays):.2f} s"
+                verdict(f"{name}: record 100,001 on screen", value, "2 s", max(delays) <= 2)
+                page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
 
 
 FIXED = """

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import tunerlab as tl
-from tunerlab.cli import lab, training, tune
+from tunerlab.cli import lab, training, tune, watch
 from tunerlab.frontend import parsing
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab.lab)
 app.command()(tune.tune)
+app.command()(watch.watch)
 app.command()(training.record)
 app.command()(training.prior)
 

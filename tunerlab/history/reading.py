@@ -57,11 +57,10 @@ def read_logs(path_or_paths: PathLike | Iterable[PathLike], device: str | None =
     that are not logs, are left out with a warning that names them. A trial that is read both
     from a log and from its exports counts once.
     """
-    if device is not None and not (isinstance(device, str) and device.strip()):
-        raise ValueError(f"device={device!r}: expected a name, such as 'RTX 3080'")
+    check_device_name(device)
     if isinstance(path_or_paths, str | os.PathLike):
         path_or_paths = [path_or_paths]
-    paths = [Path(os.path.abspath(Path(path).expanduser())) for path in path_or_paths]
+    paths = list(map(absolute, path_or_paths))
     if not paths:
         raise ValueError("read_logs was given no paths")
     logs, skipped = _read_files(paths)
@@ -70,6 +69,20 @@ def read_logs(path_or_paths: PathLike | Iterable[PathLike], device: str | None =
     if skipped:
         names = first_few(list(skipped))
         warnings.warn(f"skipped {len(skipped)} file(s) that are no logs: {names}", stacklevel=2)
+    return history_of(logs, skipped, device)
+
+
+def check_device_name(device: object) -> None:
+    if device is not None and not (isinstance(device, str) and device.strip()):
+        raise ValueError(f"device={device!r}: expected a name, such as 'RTX 3080'")
+
+
+def absolute(path: PathLike) -> Path:
+    return Path(os.path.abspath(Path(path).expanduser()))
+
+
+def history_of(logs: list[Log], skipped: dict[Path, str], device: str | None) -> History:
+    """Join logs into a history. Exports among them lose the trials that another has too."""
     drop_duplicates(logs)
     tasks: list[Task] = []
     for log in logs:
@@ -81,7 +94,7 @@ def read_logs(path_or_paths: PathLike | Iterable[PathLike], device: str | None =
 def _read_files(paths: list[Path]) -> tuple[list[Log], dict[Path, str]]:
     """Return the logs under some paths, and the reason why each other file was skipped."""
     logs, skipped, companion_error = [], {}, None
-    for file in dict.fromkeys(_find_files(paths)):
+    for file in dict.fromkeys(find_files(paths)):
         try:
             logs.append(formats.read_file(file))
         except CompanionFileError as error:
@@ -98,7 +111,8 @@ def _read_files(paths: list[Path]) -> tuple[list[Log], dict[Path, str]]:
     raise ValueError(f"there is no log under {', '.join(map(str, paths))}{reasons}")
 
 
-def _find_files(paths: list[Path]) -> Iterator[Path]:
+def find_files(paths: list[Path]) -> Iterator[Path]:
+    """Yield each path that is a file, and the files that may be logs under each folder."""
     for path in paths:
         if not path.exists():
             raise FileNotFoundError(f"there is no file or folder {path}")

@@ -4,7 +4,8 @@ This package and the public names of `tunerlab` are all that `tunerlab_widgets` 
 rest of the library may change behind them. Nothing here draws or changes a session.
 
 `runs(source)` reads a session, a history or a log as a list of `Run`s, which most of the modules
-take. A function raises `EmptyError` if its question has no answer yet.
+take. A function raises `EmptyError` if its question has no answer yet. A `Follower` keeps the
+runs of logs that another process is still writing.
 
 - `knobs`: which knobs vary and matter, and where in the space the search has been.
 - `predictions`: how well cost models ranked the trials.
@@ -33,9 +34,10 @@ from tunerlab.inspection import (
     whole_model,
 )
 from tunerlab.inspection.errors import EmptyError
+from tunerlab.inspection.follower import Follower
 from tunerlab.inspection.run import Run, is_session, revision, runs
 
 __all__ = [
-    "EmptyError", "Run", "cpu", "files", "is_session", "kernels", "knobs", "launch", "predictions",
-    "revision", "runs", "schedules", "shapes", "transfer", "whole_model",
+    "EmptyError", "Follower", "Run", "cpu", "files", "is_session", "kernels", "knobs", "launch",
+    "predictions", "revision", "runs", "schedules", "shapes", "transfer", "whole_model",
 ]  # fmt: skip

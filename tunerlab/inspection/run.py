@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from tunerlab.features.candidates import Trials
 from tunerlab.history.readers import journals
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
+from tunerlab.inspection.table import GrowingTable, column, recorded_rows
+from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ class Run:
     session: AnySession | None = None
     events: list[dict[str, Any]] = field(default_factory=list)
     prefix_of: Run | None = None  # the full run, if this has only its first trials
+    table: GrowingTable | None = None  # shared with earlier snapshots of a followed log
 
     def __len__(self) -> int:
         return len(self.task)
@@ -44,6 +48,15 @@ class Run:
         until_s = self.records[count - 1].elapsed_s if count else 0
         events = [event for event in self.events if event["elapsed_s"] <= until_s]
         return Run(task, None, events, prefix_of=self)
+
+    def continues(self, earlier: Run) -> bool:
+        """Return whether this run starts with all the trials of another."""
+        return self.records[: len(earlier)] == earlier.records
+
+    @property
+    def key(self) -> Hashable:
+        """What identifies its task and device, even if a later log changes their names."""
+        return self.task.operator, self.task.origin
 
     @property
     def records(self) -> list[Trial]:
@@ -93,6 +106,8 @@ class Run:
         """Its session's whole space if it has one, or else the configs that were recorded."""
         if self.prefix_of is not None:
             return self.prefix_of.space
+        if self.table is not None:
+            return self.table.space(self.task)
         session = self.session
         if session and session.workload.tasks and session.space.hardware.name == self.task.device:
             return session.space
@@ -103,7 +118,10 @@ class Run:
         """The trials as cost models take them. For a long log, the first use is slow."""
         if self.prefix_of is not None:
             return self.prefix_of.trials[: len(self)]
-        rows = self.space.rows(record.config for record in self.records)
+        if self.table is not None:
+            rows = recorded_rows(cast(RecordedSpace, self.space))[: len(self)]
+        else:
+            rows = self.space.rows(record.config for record in self.records)
         return Trials(self.space, rows, self.latency_s)
 
     @property
@@ -111,7 +129,7 @@ class Run:
         return "trials" in vars(self)
 
     def _column(self, name: str) -> np.ndarray:
-        return np.array([getattr(record, name) for record in self.records], float)
+        return self.table.column(self.records, name) if self.table else column(self.records, name)
 
     @cached_property
     def latency_s(self) -> np.ndarray:
@@ -148,6 +166,10 @@ class Run:
     def best_s(self) -> float:
         """The lowest latency; NaN if no trial has succeeded."""
         return np.nan if self.best is None else float(self.latency_s[self.best])
+
+    @property
+    def failure_count(self) -> int:
+        return int(np.isnan(self.latency_s).sum())
 
     @property
     def baseline_s(self) -> float | None:

@@ -50,6 +50,10 @@ class RecordedSpace(Space):
         )
         if self.template is None:
             rows = self.rows(configs)
+        self.list_rows(rows)
+
+    def list_rows(self, rows: np.ndarray) -> None:
+        """Make these rows the recorded configs. This is only for a space that is not yet in use."""
         self._hashes, first, self.positions = np.unique(
             hashes(rows), return_index=True, return_inverse=True
         )

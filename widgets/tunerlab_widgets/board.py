@@ -17,10 +17,13 @@ _POLL_BUSY_MS, _POLL_CHANGING_MS, _POLL_IDLE_MS = 200, 450, 2000
 
 
 class Board:
-    """Shows a source on the tabs of these names. A `synchronous` one never defers a panel."""
+    """Shows a source on the tabs of these names.
+
+    A `synchronous` one never defers a panel, and follows no log.
+    """
 
     def __init__(self, source: Any, tab_names: Sequence[str], synchronous: bool = False) -> None:
-        self.state = State(source)
+        self.state = State(source, follows=not synchronous)
         self.tab_names, self.tab = list(tab_names), tab_names[0]
         self._jobs = Jobs(self._between_rounds, synchronous)
         self._buttons: dict[str, Callable[[], Any]] = {}  # the enabled ones of the latest page
@@ -56,6 +59,12 @@ class Board:
         self.state.controls["trial/Trial"] = position + 1
         self.state.has_opened_a_trial = True
 
+    def read_logs(self) -> None:
+        """Take in what is new in the logs that are followed."""
+        with self._jobs.page_lock:
+            if self.state.read_logs():
+                self._jobs.forget_panels()
+
     def page(self, drawn: dict[str, str] | None) -> dict[str, Any]:
         """Describe what to show.
 
@@ -64,6 +73,7 @@ class Board:
         """
         state = self.state
         with self._jobs.page_lock:
+            self.read_logs()
             page, tab_names = Page(state.controls, self._jobs, drawn), []
             if state.runs:
                 tab_names = self.applicable_tabs()
@@ -72,6 +82,8 @@ class Board:
                 head = header.describe(state, page, self.tab)
                 tabs.TABS[self.tab](state, page)
                 self._prepare_long_run()
+            elif state.followers:
+                head = header.waiting(state.followers)
             elif state.comparison is not None:
                 head = {"task": "Comparison"}
                 tabs.transfer.comparison(state, page)
@@ -104,9 +116,10 @@ class Board:
     def _prepare_long_run(self) -> None:
         run = self.state.full_run
         if len(run) > _LONG_RUN and not run.has_cached_trials:
-            self._jobs.prefetch(lambda: run.trials)
+            self._jobs.prefetch(lambda: self.state.full_run.trials)  # a log may grow meanwhile
 
     def _poll_ms(self) -> int:
         if self._jobs.is_busy:
             return _POLL_BUSY_MS
-        return _POLL_CHANGING_MS if self.state.is_changing else _POLL_IDLE_MS
+        may_change = self.state.is_changing or self.state.followers
+        return _POLL_CHANGING_MS if may_change else _POLL_IDLE_MS

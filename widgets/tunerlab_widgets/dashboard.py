@@ -28,7 +28,7 @@ class Dashboard(anywidget.AnyWidget):
     """Watch and steer a session, or look into a stored one or any log.
 
     `source` is a session, a history, a recorded task, the path of logs, or a list of these.
-    With none, a form starts a session.
+    The logs at a path are followed as they grow. With no source, a form starts a session.
 
     The browser asks for each update, because some hosts drop what a kernel's threads push. But
     a kernel that is running a cell may answer nothing, so when the requests stop, a thread pushes.
@@ -54,6 +54,12 @@ class Dashboard(anywidget.AnyWidget):
         return session.root if session else None
 
     @property
+    def history(self) -> tl.History:
+        """The trials of every run on show, with all that a followed log has by now."""
+        self._board.read_logs()
+        return self._board.state.history
+
+    @property
     def comparison(self) -> Any:
         """The table of the latest experiment in transfer."""
         return self._board.state.comparison
@@ -65,7 +71,9 @@ class Dashboard(anywidget.AnyWidget):
 
     def __repr__(self) -> str:
         state = self._board.state
-        return repr(self.session or state.history) if state.runs else f"{type(self).__name__}()"
+        if state.runs:
+            return repr(self.session or state.history)
+        return f"{type(self).__name__}({', '.join(map(repr, state.followers))})"
 
     def _ipython_display_(self) -> None:
         """Display the widget, and then a snapshot that only a viewer without widgets shows."""
@@ -118,12 +126,14 @@ class Dashboard(anywidget.AnyWidget):
             self._pusher.start()
 
     def _push(self) -> None:
-        """Until just after the session ends, push overdue pages and keep the snapshot current."""
+        """While the source is active, push overdue pages and keep the snapshot current."""
         state = self._board.state
         drawn: dict[str, str] = {}
         is_active, was_changing, snapshot_at = True, True, time.monotonic()
         while is_active and self.comm:
             time.sleep(_PUSH_INTERVAL_S)
+            if time.monotonic() > self._push_after:
+                self._board.read_logs()
             is_active, is_changing = state.is_active, state.is_changing
             has_settled = (was_changing and not is_changing) or not is_active
             if time.monotonic() > self._push_after and (is_changing or has_settled):

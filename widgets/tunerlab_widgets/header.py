@@ -1,11 +1,10 @@
 """The top of a dashboard: its title, its statistics, and the controls that every tab has."""
 
+import time
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from tunerlab.inspection import Run
+from tunerlab.inspection import Follower, Run
 from tunerlab_widgets.figures.style import duration
 from tunerlab_widgets.page import Page
 from tunerlab_widgets.state import State
@@ -27,6 +26,8 @@ def describe(state: State, page: Page, tab: str) -> Head:
     _run_controls(state, page)
     run = state.run
     head = _session_head(run, run.session) if run.session else _recording_head(run)
+    if follower := state.follower:
+        head = _following_head(run, follower)
     if state.playback.is_on:
         head |= {"state": "replay", "progress": len(run) / len(state.full_run)}
         head["note"] = "A recording is being played. Nothing is being measured."
@@ -34,6 +35,12 @@ def describe(state: State, page: Page, tab: str) -> Head:
     if run.is_replay:
         device += ", replayed from a recording"
     return {"task": run.task.name, "device": device} | head
+
+
+def waiting(followers: list[Follower]) -> Head:
+    """Return the head of a dashboard whose logs have no trial yet."""
+    notes = (note for each in followers for note in (each.status, *each.problems))
+    return {"task": "Waiting for the first trial", "state": "following", "note": " ".join(notes)}
 
 
 def _run_controls(state: State, page: Page) -> None:
@@ -92,15 +99,31 @@ def _model_head(session: Any) -> Head:
     return {"task": summary.task, "device": summary.device} | head
 
 
-def _recording_head(run: Run) -> Head:
+def _recording_head(run: Run, best_label: str = "Best, as recorded") -> Head:
     has_best = run.best_s > 0
-    statistics = [("Best, as recorded", duration(run.best_s) if has_best else "-")]
+    statistics = [(best_label, duration(run.best_s) if has_best else "-")]
     if has_best and run.baseline_s:
         statistics.append(_speedup(run, run.baseline_s / run.best_s))
     statistics.append(_trials(run, None))
     if len(run) and run.has_times:
         statistics.append(("Seconds", _out_of(run.elapsed_s[-1], None)))
     return {"state": "recorded", "progress": 1, "statistics": statistics}
+
+
+def _following_head(run: Run, follower: Follower) -> Head:
+    """It has no progress, as a log does not give its tuner's budget."""
+    statistics = _recording_head(run, "Best so far")["statistics"]
+    if follower.written_at is not None:
+        statistics.append(("Last written", _ago(time.time() - follower.written_at)))
+    note = " ".join([follower.status, *follower.problems])
+    return {"state": "following", "statistics": statistics, "note": note}
+
+
+def _ago(seconds: float) -> str:
+    for unit, unit_s in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * unit_s:
+            return f"{seconds // unit_s:,.0f} {unit} ago"
+    return f"{max(seconds, 0):.0f} s ago"
 
 
 def _with_progress(session: Any, statistics: list[Statistic], note: str) -> Head:
@@ -129,7 +152,7 @@ def _why_it_ended(summary: Any) -> str:
 
 
 def _trials(run: Run, total: int | None) -> Statistic:
-    failed = int(np.isnan(run.latency_s).sum())
+    failed = run.failure_count
     return f"Trials ({failed:,} failed)" if failed else "Trials", _out_of(len(run), total)
 
 

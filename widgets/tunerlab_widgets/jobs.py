@@ -106,6 +106,10 @@ class Jobs:
         with self._between_rounds() if pace == "soon" else nullcontext(), cpu.exclusive():
             panel.fill(make)
 
+    def forget_panels(self) -> None:
+        """Have every panel made again, whatever its key."""
+        self._panels = {}
+
     def prefetch(self, work: Callable[[], Any]) -> None:
         """Start on something that a later page will need."""
         self._workers["long"].submit(work)

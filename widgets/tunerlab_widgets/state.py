@@ -1,16 +1,19 @@
 """What a dashboard shows and what its user has chosen: all that a tab reads or changes."""
 
 import math
+import os
+import time
 from typing import Any
 
 import numpy as np
 
 import tunerlab as tl
-from tunerlab.inspection import Run, is_session, revision, runs
+from tunerlab.inspection import Follower, Run, is_session, revision, runs
 from tunerlab_widgets.playback import Playback
 from tunerlab_widgets.python_code import format_call
 
 _TASK_METHODS = ("restrict", "configure", "measure", "sweep")  # the others act on a whole session
+_SETTLING_S = 4  # a log counts as changing for so long after it has, until every panel is redrawn
 
 
 class Selection:
@@ -46,36 +49,108 @@ class Selection:
         if first <= last:
             self.brush_values(knob, first, last)
 
+    def carry_over(self, earlier: Run, later: Run) -> None:
+        """Keep the same values brushed, although a log's new trials may add values between them."""
+        if not later.continues(earlier):
+            self.boxed = None
+        brush = {}
+        for knob, ends in self.brush.items():
+            values = later.space.knobs.get(knob, ())
+            first, last = (earlier.space.knobs[knob][end] for end in ends)
+            if first in values and last in values:
+                brush[knob] = values.index(first), values.index(last)
+        self.brush = brush
+
     def clear(self) -> None:
         self.brush, self.boxed = {}, None
 
 
 class State:
-    """`source` is anything that `runs` reads, the result of `tl.compare`, or None."""
+    """`source` is anything that `runs` reads, the result of `tl.compare`, or None.
 
-    def __init__(self, source: Any) -> None:
+    Unless it `follows` them, the logs at a path are read only once.
+    """
+
+    def __init__(self, source: Any, follows: bool = True) -> None:
         self.controls: dict[str, Any] = {}  # what the user has entered, by "block/label"
         self.remembered: dict[str, Any] = {}  # what tabs keep from one page to the next
         self.script: list[str] = []  # the lines of Python that do what has been clicked
         self.earlier_restrictions: list[dict[str, Any]] = []
         self.selection, self.playback = Selection(), Playback()
         self.has_opened_a_trial = False
-        self._chosen = 0
+        self._chosen, self._follows = 0, follows
+        self._vanished: tuple[Run, Selection] | None = None  # the chosen run, if its log has gone
+        self._log_revision, self._read_after, self._changing_until = 0, 0.0, 0.0
         # Recognised by its method, as importing its class would import pandas.
         self.comparison: Any = source if hasattr(source, "curves") else None
         self.set_source([] if source is None or self.comparison is not None else source)
 
     def set_source(self, source: Any) -> None:
-        """Show another source. Logs are read once, and sessions are followed."""
-        parts = source if isinstance(source, list | tuple) else [source]
+        """Show another source. Sessions, and the logs at a path, are followed."""
+        parts = list(source) if isinstance(source, list | tuple) else [source]
+        if self._follows:
+            parts = [Follower(p) if isinstance(p, str | os.PathLike) else p for p in parts]
         self._sessions = [part for part in parts if is_session(part)]
-        self._parts = [part if is_session(part) else runs(part) for part in parts]
+        self._followers = {i: part for i, part in enumerate(parts) if isinstance(part, Follower)}
+        self._parts: list[Any] = [
+            part if is_session(part) else runs(part.runs if i in self._followers else part)
+            for i, part in enumerate(parts)
+        ]
         self._cache: tuple[Any, list[Run]] = (None, [])  # one value, as threads share it
 
     @property
+    def followers(self) -> list[Follower]:
+        return list(self._followers.values())
+
+    @property
+    def follower(self) -> Follower | None:
+        """The follower that the chosen run is from, if any."""
+        run = self.full_run
+        return next((each for i, each in self._followers.items() if run in self._parts[i]), None)
+
+    def read_logs(self) -> bool:
+        """Take in what is new in the followed logs, and keep the chosen run and the selection.
+
+        Return whether trials that were on show have gone, as when a log is replaced.
+        """
+        if not self._followers or (began := time.monotonic()) < self._read_after:
+            return False
+        for follower in self.followers:
+            follower.update()
+        now = time.monotonic()
+        self._read_after = now + (now - began)  # a log that is read whole takes half the time
+        if all(self._parts[i] == follower.runs for i, follower in self._followers.items()):
+            return False
+        earlier_runs = self.runs
+        chosen = self._vanished or ((self.full_run, self.selection) if earlier_runs else None)
+        for i, follower in self._followers.items():
+            self._parts[i] = follower.runs
+        self._log_revision, self._changing_until = self._log_revision + 1, now + _SETTLING_S
+        if chosen:
+            self._choose_again(*chosen)
+        tables = {run.table for run in self.runs}
+        return any(run.table not in tables for run in earlier_runs if run.table)
+
+    def _choose_again(self, earlier: Run, selection: Selection) -> None:
+        """Choose the run that stands for an earlier one. If there is none, wait for its return."""
+        same_task = [run for run in self.runs if run.key == earlier.key]
+        # Of the same task in several sources, it is the one that went on from the earlier run.
+        successors = (run for run in same_task if run.continues(earlier))
+        later = next(successors, next((run for run in same_task if run.table), None))
+        if later is None:
+            self._vanished, self.selection = (earlier, selection), Selection()
+            self._chosen, self.playback = 0, Playback()
+        else:
+            selection.carry_over(earlier, later)
+            self._vanished, self.selection = None, selection
+            self._chosen = self.runs.index(later)
+        if self.runs:
+            self.controls["run/Run"] = self.run_labels[self._chosen]
+
+    @property
     def runs(self) -> list[Run]:
-        """All the runs. They are read again only if a session has recorded something."""
-        revisions = list(map(revision, self._sessions))
+        """All the runs. They are read again only if a session or a log has recorded something."""
+        revisions = [self._log_revision, *map(revision, self._sessions)]
         if revisions != self._cache[0]:
             self._cache = revisions, runs(self._parts)
         return self._cache[1]
@@ -87,6 +162,7 @@ class State:
     def choose_run(self, position: int) -> None:
         if position != self._chosen:
             self._chosen, self.has_opened_a_trial, self.playback = position, False, Playback()
+            self._vanished = None
             self.selection.clear()
             self.controls["run/Run"] = self.run_labels[position]
 
@@ -116,14 +192,14 @@ class State:
 
     @property
     def is_changing(self) -> bool:
-        """Whether a session is running or a recording is playing."""
+        """Whether a session is running, a recording is playing or a log has just changed."""
         is_running = any(session.state == "running" for session in self._sessions)
-        return is_running or self.playback.is_playing
+        return is_running or self.playback.is_playing or time.monotonic() < self._changing_until
 
     @property
     def is_active(self) -> bool:
-        """Whether a session is running or paused."""
-        return any(session.active for session in self._sessions)
+        """Whether a session is running or paused, or a log is followed."""
+        return bool(self._followers) or any(session.active for session in self._sessions)
 
     def call(self, method: str, /, *args: Any, **keywords: Any) -> Any:
         """Call a method of the session, and add the call to the script."""

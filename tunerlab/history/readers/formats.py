@@ -1,5 +1,7 @@
 """The list of formats, and the reading of one file in whichever of them it is."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tunerlab.history.readers import csv_export, kernel_tuner, parquet_export, recordings, t4
@@ -31,20 +33,37 @@ _EXPECTED = (
 def read_file(path: Path) -> Log:
     """Read one log. Raise `ValueError` if it is in no known format or has only bad lines."""
     file, log = LogFile(path), Log(path)
+    with explaining_errors(path):
+        reader_of(file).read(file, log)
+    require_readable_trial(log)
+    return log
+
+
+def reader_of(file: LogFile) -> Reader:
+    """Return the reader of a file's format. Raise `RejectedFileError` if there is none."""
     if not file.opening:
-        raise ValueError(f"{path} is empty")
+        raise RejectedFileError(f"{file.path} is empty")
     reader = next((reader for reader in READERS if reader.claims(file)), None)
     if reader is None:
-        raise ValueError(f"{path} is not {_EXPECTED}, in UTF-8")
+        raise RejectedFileError(f"{file.path} is not {_EXPECTED}, in UTF-8")
+    return reader
+
+
+@contextmanager
+def explaining_errors(path: Path) -> Iterator[None]:
+    """Turn whatever a reader raises for a malformed file into a `ValueError` that names it."""
     try:
-        reader.read(file, log)
+        yield
     except RejectedFileError:
         raise
     except MALFORMED as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"cannot read {path}: {cause}") from None
+
+
+def require_readable_trial(log: Log) -> None:
+    """Raise `ValueError` if a log has only bad lines."""
     if log.bad_lines and not log.trial_count:
         raise ValueError(
-            f"{path} has no readable trial, from line {log.bad_lines[0]} on: {log.last_error}"
+            f"{log.path} has no readable trial, from line {log.bad_lines[0]} on: {log.last_error}"
         )
-    return log

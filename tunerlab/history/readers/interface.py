@@ -1,6 +1,6 @@
 """What the reader of a format implements, and the errors that it may raise."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from tunerlab.history.readers.log import Log
 from tunerlab.history.readers.log_file import LogFile
@@ -17,6 +17,10 @@ class CompanionFileError(RejectedFileError):
     """The file has no trials, but belongs with a log. In a folder it is skipped silently."""
 
 
+class RewrittenError(Exception):
+    """What was read of a growing file no longer holds, so it must be read from its start."""
+
+
 class Reader(Protocol):
     """The reader of one format. A module with these two functions is one."""
 
@@ -28,6 +32,24 @@ class Reader(Protocol):
 
         Raise one of `MALFORMED` if the file as a whole cannot be read.
         """
+
+
+class Parser(Protocol):
+    """Reads one growing file, a piece at a time."""
+
+    def feed(self, data: bytes) -> int:
+        """Add the whole records in `data` to the log, and return how many bytes they took.
+
+        The next call's `data` starts after those bytes. It may raise `RewrittenError`.
+        """
+
+
+@runtime_checkable
+class GrowingReader(Protocol):
+    """A `Reader` whose files can also be read as they grow. Others are read again whole."""
+
+    def parser(self, file: LogFile, log: Log) -> Parser | None:
+        """Return a parser for a claimed file, or None if this one can only be read whole."""
 
 
 class RecordReader(Protocol):

@@ -6,13 +6,15 @@ The entries are therefore found and decoded one at a time.
 
 import json
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunerlab.history.readers.interface import MALFORMED
 from tunerlab.history.readers.log import MARKED_AS_FAILED, Failure, Log, add_trial
 from tunerlab.history.readers.log_file import LogFile
-from tunerlab.history.readers.text import line_numbers, parse_json
+from tunerlab.history.readers.text import as_text, line_numbers, parse_json
 from tunerlab.history.readers.values import (
     flops_from_rate,
     format_argument,
@@ -28,10 +30,19 @@ Entry = dict[str, Any]
 _CACHE_START = re.compile(r'"cache"\s*:\s*\{')
 _KEY_OF_OBJECT = re.compile(r'(?<!\\)"(?:[^"\\\n]|\\.)*+"\s*:\s*(?=\{)')
 _SEPARATORS = re.compile(r"[\s,]*")
+_NAMING_FIELDS = ("device_name", "kernel_name", "tune_params_keys")
 _COST_FIELDS = ("compile_time", "verification_time", "benchmark_time")
 _ERROR_NAMES = ("ErrorConfig", "InvalidConfig", "CompilationFailedConfig", "RuntimeFailedConfig")
 _MAX_NESTED_OBJECTS = 32  # within one entry
 _decode = json.JSONDecoder().raw_decode
+
+
+class _Located(NamedTuple):
+    """An entry, with the positions of its key and of its end."""
+
+    fields: Entry
+    start: int
+    end: int
 
 
 def claims(file: LogFile) -> bool:
@@ -41,23 +52,78 @@ def claims(file: LogFile) -> bool:
 
 def read(file: LogFile, log: Log) -> None:
     document = file.json_document
-    cache_start = _CACHE_START.search(document)
-    knobs, objective = _field(document, "tune_params_keys"), _field(document, "objective")
-    if not cache_start or not isinstance(knobs, list):
-        raise ValueError("it lacks the header of a Kernel Tuner cache")
-    objectives = objective if isinstance(objective, list) else [objective]  # a list since 1.4
-    entries, bad_positions = _entries(document, cache_start.end(), knobs)
-    computation = _computation(document, list(entries.values()))
-    # Some backends name no device, and then the file's name is the only clue.
-    device = _field(document, "device_name") or file.path.name.partition(".")[0]
-    task = log.task(computation, Origin(device))
-    for position, entry in entries.items():
-        try:
-            _add_entry(task, entry, knobs, objectives)
-        except MALFORMED as error:
-            log.note_error(error)
-            bad_positions.append(position)
-    log.bad_lines += line_numbers(document, bad_positions)
+    cache = _Cache(document, log)
+    entries, bad_positions = _entries(document, cache.start, cache.knobs)
+    log.bad_lines += line_numbers(document, bad_positions + cache.add(entries))
+
+
+def parser(file: LogFile, log: Log) -> "CacheParser | None":
+    """Return a parser if the header comes before the entries, as Kernel Tuner writes it."""
+    cache_start = _CACHE_START.search(file.json_document)
+    header = file.json_document[: cache_start.start()] if cache_start else ""
+    return CacheParser(log) if all(f'"{name}"' in header for name in _NAMING_FIELDS) else None
+
+
+class CacheParser:
+    """Reads a cache as it is written."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._cache: _Cache | None = None
+        self._line_breaks = 0  # in the text that has been taken
+
+    def feed(self, data: bytes) -> int:
+        """Stop at the end of the last whole entry.
+
+        What follows it is half written, or is the comma or the braces that Kernel Tuner exchanges
+        when it closes and reopens the cache.
+        """
+        text = as_text(data).read()
+        cache = self._cache or _Cache(text, self._log)
+        entries, bad_positions = _entries(text, 0 if self._cache else cache.start, cache.knobs)
+        # An object within a half-written entry looks like an entry, but lacks the knobs.
+        while entries and not entries[-1].fields.keys() >= set(cache.knobs):
+            entries.pop()
+        if not entries:
+            return 0
+        end = entries[-1].end
+        bad_positions = [at for at in bad_positions if at < end] + cache.add(entries)
+        self._log.bad_lines += (self._line_breaks + n for n in line_numbers(text, bad_positions))
+        self._cache = cache
+        self._line_breaks += text.count("\n", 0, end)
+        # Characters are not bytes, so the entry's closing brace is found by counting from the end.
+        return len(data.rsplit(b"}", text.count("}", end) + 1)[0]) + 1
+
+
+class _Cache:
+    """A cache's header, and the task that its entries are added to."""
+
+    def __init__(self, document: str, log: Log) -> None:
+        cache_start = _CACHE_START.search(document)
+        knobs, objective = _field(document, "tune_params_keys"), _field(document, "objective")
+        if not cache_start or not isinstance(knobs, list):
+            raise ValueError("it lacks the header of a Kernel Tuner cache")
+        self.start, self.knobs = cache_start.end(), knobs
+        # Since Kernel Tuner 1.4 the objective is a list.
+        self._objectives = objective if isinstance(objective, list) else [objective]
+        # Some backends name no device, and then the file's name is the only clue.
+        device = _field(document, "device_name") or log.path.name.partition(".")[0]
+        self._log, self._computation = log, _computation(document)
+        self._task = log.task(self._computation, Origin(device))
+
+    def add(self, entries: list[_Located]) -> list[int]:
+        """Add entries to the log, and return the positions of those that are no trials."""
+        task, bad_positions = self._task, []
+        if not task.operator.flops and (flops := _flops(entry.fields for entry in entries)):
+            task = replace(task, operator=replace(self._computation, flops=flops))
+            self._task = self._log.tasks[task.operator, task.origin] = task
+        for entry in entries:
+            try:
+                _add_entry(task, entry.fields, self.knobs, self._objectives)
+            except MALFORMED as error:
+                self._log.note_error(error)
+                bad_positions.append(entry.start)
+        return bad_positions
 
 
 def failure_from(error_text: str) -> Failure:
@@ -74,16 +140,16 @@ def _field(document: str, name: str) -> Any:
     return _decode(document, key.end())[0] if key else None
 
 
-def _computation(document: str, entries: list[Entry]) -> RecordedComputation:
+def _computation(document: str) -> RecordedComputation:
     kernel, size = str(_field(document, "kernel_name")), _field(document, "problem_size")
     name = f"{kernel} {format_argument(size)}"
     shape = static_shape(size if isinstance(size, list) else [size])
-    return RecordedComputation(name, name, kernel, (shape,), _flops(entries))
+    return RecordedComputation(name, name, kernel, (shape,))
 
 
-def _entries(document: str, position: int, knobs: list[str]) -> tuple[dict[int, Entry], list[int]]:
-    """Return the entries by their positions, and the positions of text that is no entry."""
-    entries: dict[int, Entry] = {}
+def _entries(document: str, position: int, knobs: list[str]) -> tuple[list[_Located], list[int]]:
+    """Return the entries from a position on, and the positions of text that is no entry."""
+    entries: list[_Located] = []
     bad_positions: list[int] = []
     while True:
         if separators := _SEPARATORS.match(document, position):
@@ -93,7 +159,7 @@ def _entries(document: str, position: int, knobs: list[str]) -> tuple[dict[int, 
         key = _KEY_OF_OBJECT.match(document, position)
         if key and (decoded := _decode_entry(document, key.end(), knobs)):
             entry, end = decoded
-            entries[position] = entry
+            entries.append(_Located(entry, position, end))
             position = end
         else:
             bad_positions.append(position)
@@ -148,7 +214,7 @@ def _times_ms(entry: Entry) -> list[Any]:
     return times if isinstance(times, list) else [times]
 
 
-def _flops(entries: list[Entry]) -> float:
+def _flops(entries: Iterable[Entry]) -> float:
     """Return the kernel's FLOPs from the customary metric "GFLOP/s"; 0 if no entry has it."""
     timed = (entry for entry in entries if type(entry.get("time")) is float)
     counts = (flops_from_rate(entry.get("GFLOP/s"), entry["time"] / 1e3) for entry in timed)

@@ -1,6 +1,9 @@
 """The output of every reader: one file's tasks and trials."""
 
+import copy
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,10 +42,22 @@ class Log:
         self.bad_lines: list[int] = []
         self.last_error = "it is no record"  # shown if the file has only bad lines
         self.is_export = False  # an export's trials may be copies of another file's
+        # Returns whether another file, from which its tasks were named, now says otherwise.
+        self.is_outdated: Callable[[], bool] = lambda: False
 
     @property
     def trial_count(self) -> int:
         return sum(map(len, self.tasks.values()))
+
+    def snapshot(self) -> "Log":
+        """Return a copy that stays as it is when more is added to this log."""
+        frozen = copy.copy(self)
+        frozen.bad_lines = self.bad_lines[:]
+        frozen.tasks = {
+            key: replace(task, records=task.records[:], rankings=task.rankings[:])
+            for key, task in self.tasks.items()
+        }
+        return frozen
 
     def task(self, operator: Computation, origin: Origin) -> Task:
         """Return the task of an operator on a device, which is created if it is new."""

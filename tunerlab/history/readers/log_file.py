@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tunerlab.history.readers.text import parse_json
 
@@ -21,6 +21,25 @@ class TooLargeError(OSError):
     """A file, or what it unpacks to, is over a limit."""
 
 
+def check_size(path: Path, size: int) -> None:
+    """Raise `TooLargeError` if `size`, of a file or of its unpacked data, is too large."""
+    if size > MAX_BYTES:
+        raise TooLargeError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB; split it")
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written to or replaced."""
+
+    inode: int
+    size: int
+    written_ns: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Stamp":
+        status = path.stat()
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
 class LogFile:
     """A file in the forms that readers want.
 
@@ -31,12 +50,12 @@ class LogFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.opening: list[str] = []
-        self._opening_is_whole = True
+        self.opening_is_whole = True
         size = 0
         with closing(self._read_lines()) as lines:
             for line in lines:
                 if size >= _OPENING_CHARACTERS:
-                    self._opening_is_whole = False
+                    self.opening_is_whole = False
                     break
                 self.opening.append(line)
                 size += len(line)
@@ -58,7 +77,7 @@ class LogFile:
 
     def lines(self) -> Iterator[str]:
         """Iterate over every line. A damaged archive ends in a line that no format can read."""
-        return iter(self.opening) if self._opening_is_whole else self._read_lines()
+        return iter(self.opening) if self.opening_is_whole else self._read_lines()
 
     def _read_lines(self) -> Generator[str, None, None]:
         size = 0
@@ -66,7 +85,7 @@ class LogFile:
             try:
                 while line := stream.readline(MAX_BYTES - size + 1):
                     size += len(line)
-                    self.check_size(size)
+                    check_size(self.path, size)
                     yield line
             except _DAMAGED_ARCHIVE:
                 yield "\0"
@@ -77,17 +96,16 @@ class LogFile:
             try:
                 while block := stream.read(_BLOCK_BYTES):
                     data += block
-                    self.check_size(len(data))
+                    check_size(self.path, len(data))
             except _DAMAGED_ARCHIVE as error:
                 raise ValueError(f"its archive is damaged: {error}") from None
         return bytes(data)
 
-    def check_size(self, size: int) -> None:
-        """Raise `TooLargeError` if `size`, of the file or of its unpacked data, is too large."""
-        if size > MAX_BYTES:
-            raise TooLargeError(f"{self.path} is over the limit of {MAX_BYTES >> 20} MiB; split it")
+    @property
+    def is_gzipped(self) -> bool:
+        with self.path.open("rb") as stream:
+            return stream.read(2) == _GZIP_MAGIC
 
     def _opener(self) -> Callable[..., Any]:
-        self.check_size(self.path.stat().st_size)
-        with self.path.open("rb") as stream:
-            return gzip.open if stream.read(2) == _GZIP_MAGIC else open
+        check_size(self.path, self.path.stat().st_size)
+        return gzip.open if self.is_gzipped else open

@@ -7,12 +7,12 @@ import json
 import zlib
 from collections import Counter
 from contextlib import suppress
-from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tunerlab.history.readers.interface import CompanionFileError
 from tunerlab.history.readers.log import Log, add_trial
-from tunerlab.history.readers.log_file import LogFile
+from tunerlab.history.readers.log_file import LogFile, Stamp
 from tunerlab.history.readers.text import parse_json
 from tunerlab.history.readers.values import format_argument, knob_value, split_knobs, static_shape
 from tunerlab.history.task import Task
@@ -28,6 +28,8 @@ class MetaScheduleReader:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._tasks: dict[str, Task] = {}
+        self._workload_hashes = _WorkloadHashes(log.path)
+        log.is_outdated = self._workload_hashes.have_changed
 
     @staticmethod
     def claims(record: Any) -> bool:
@@ -43,18 +45,6 @@ class MetaScheduleReader:
             self._tasks[key] = self._log.task(computation, origin)
         add_trial(self._tasks[key], knobs, times_s, failure=None, cost_s=None)
 
-    @cached_property
-    def _workload_hashes(self) -> dict[int, str]:
-        """The workloads' hashes by index, from the file of workloads if it is beside this one."""
-        path = self._log.path
-        stem = path.name.lower().partition(".")[0].replace("tuning_record", "workload")
-        hashes: dict[int, str] = {}
-        for sibling in sorted(path.parent.iterdir()):
-            if sibling != path and sibling.name.lower().startswith(f"{stem}."):
-                with suppress(OSError):
-                    hashes |= _read_workload_hashes(LogFile(sibling))
-        return hashes
-
     def _computation(
         self, workload_index: int, instructions: list[Any], tensors: list[Any]
     ) -> RecordedComputation:
@@ -67,6 +57,43 @@ class MetaScheduleReader:
         words = [block, *(format_argument(list(shape)) for shape in shapes), f"#{label[-6:]}"]
         key = digest or json.dumps([workload_index, tensors])
         return RecordedComputation(key, " ".join(words), block, shapes)
+
+
+class _WorkloadHashes:
+    """The workloads' hashes by index, from the file of workloads if it is beside the records.
+
+    That file grows during a run, so it is read again when it has changed.
+    """
+
+    def __init__(self, records_path: Path) -> None:
+        self._records_path = records_path
+        self._stamps: dict[Path, Stamp] = {}
+        self._hashes: dict[int, str] = {}
+        self._answers: dict[int, str | None] = {}
+
+    def get(self, index: int) -> str | None:
+        self._refresh()
+        return self._answers.setdefault(index, self._hashes.get(index))
+
+    def have_changed(self) -> bool:
+        """Return whether the file now contradicts an answer of `get`."""
+        if self._answers:
+            self._refresh()
+        return any(self._hashes.get(index) != digest for index, digest in self._answers.items())
+
+    def _refresh(self) -> None:
+        path = self._records_path
+        stem = path.name.lower().partition(".")[0].replace("tuning_record", "workload")
+        stamps = {}
+        for sibling in sorted(path.parent.iterdir()):
+            if sibling != path and sibling.name.lower().startswith(f"{stem}."):
+                with suppress(OSError):
+                    stamps[sibling] = Stamp.of(sibling)
+        if stamps != self._stamps:
+            self._stamps, self._hashes = stamps, {}
+            for sibling in stamps:
+                with suppress(OSError):
+                    self._hashes |= _read_workload_hashes(LogFile(sibling))
 
 
 class WorkloadFileReader:

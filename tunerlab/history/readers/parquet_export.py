@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tunerlab.history.readers import export_rows
 from tunerlab.history.readers.interface import MALFORMED
 from tunerlab.history.readers.log import Log
-from tunerlab.history.readers.log_file import LogFile, TooLargeError
+from tunerlab.history.readers.log_file import LogFile, TooLargeError, check_size
 
 MAX_ROWS = 5_000_000
 _MAGIC = "PAR1\x15"  # with the first byte of a page header, so that no text starts like it
@@ -45,10 +45,10 @@ def _rows(content: bytes, file: LogFile) -> Iterator[export_rows.Row]:
     if parquet.metadata.num_rows > MAX_ROWS:
         raise TooLargeError(f"{file.path} is over the limit of {MAX_ROWS:,} rows; split it")
     row_groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-    file.check_size(sum(group.total_byte_size for group in row_groups))
+    check_size(file.path, sum(group.total_byte_size for group in row_groups))
     renamed = {stored: column for stored, column in zip(header, columns, strict=True) if column}
     size = 0
     for batch in parquet.iter_batches(_BATCH_ROWS, columns=list(renamed)):
         size += batch.nbytes  # a repeated cell is stored once, so the metadata understates this
-        file.check_size(size)
+        check_size(file.path, size)
         yield from batch.rename_columns([renamed[name] for name in batch.schema.names]).to_pylist()

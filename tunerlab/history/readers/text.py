@@ -1,9 +1,15 @@
-"""JSON values and positions within a log's text."""
+"""A log's text, and JSON values and positions within it."""
 
+import io
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
+
+
+def as_text(data: bytes) -> io.TextIOWrapper:
+    """Return a piece of a log as a stream of text, decoded as a whole file is."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", errors="replace")
 
 
 def parse_json(text: str) -> Any:

@@ -72,7 +72,7 @@ class Board {
       setText(this.part(name), texts[name]);
     }
     this.part("state").dataset.state = head.state;
-    Object.assign(this.el.querySelector("progress"), { value: head.progress ?? 0, hidden: !head.statistics });
+    Object.assign(this.el.querySelector("progress"), { value: head.progress ?? 0, hidden: head.progress === undefined });
     const statistics = JSON.stringify(head.statistics);
     if (statistics !== this.statistics) {
       this.statistics = statistics;

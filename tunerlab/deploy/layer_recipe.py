@@ -1,10 +1,11 @@
-"""Pack a tuned layer's weights again, once they have changed.
+"""Pack a tuned layer's weights again once they have changed, or export it as a library.
 
 `tl.load` imports this module, so the templates and the compiler are imported only when needed.
 """
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -46,6 +47,13 @@ class LayerRecipe:
         )
         report = previous.report.removesuffix(NOISE_SUFFIX)
         return replace(previous, layer=layer, kernels=kernels, report=report)
+
+    def export_library(
+        self, executable: LayerExecutable, module: nn.Module, path: str | os.PathLike[str]
+    ) -> None:
+        from tunerlab.deploy.exporting import export_layer
+
+        export_layer(executable, executable.layer.frozen_weights_of(module), path)
 
     def _repacked(
         self, old: KernelSet, target: CpuTarget | GpuTarget | None, weights: Weights

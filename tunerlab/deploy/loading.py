@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tunerlab.deploy.layer_recipe import LayerRecipe
+from tunerlab.deploy.primfunc_recipe import PrimFuncRecipe
 from tunerlab.operators.builtin import Builtin
 from tunerlab.operators.registry import operator_from_description
 from tunerlab.runtime.archive import ArchiveReader
@@ -53,7 +54,8 @@ def _load_operator(file: ArchiveReader) -> CompiledOperator:
     }
     operator = operator_from_description(about["workload"]["operator"])
     if not isinstance(operator, Builtin):
-        return CompiledOperator(None, PrimFuncExecutable(kernels=kernels, **details))
+        function = PrimFuncExecutable(kernels=kernels, **details)
+        return CompiledOperator(None, function, PrimFuncRecipe())
     layer = Layer.from_description(operator, about["workload"])
     layer = replace(layer, folding=Folding(**about.get("folding", {})))
     module = BareLayer(layer, {key: file.tensor(name) for key, name in about["weights"].items()})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import torch
 from torch import nn
@@ -40,6 +40,14 @@ class Recipe(Protocol):
 
         Raises `ValueError` or `LeftToPyTorchError` if the kernels no longer suit the module.
         """
+
+
+@runtime_checkable
+class Exporter(Protocol):
+    """A recipe that can also link its function into a shared library."""
+
+    def export_library(self, executable: Any, module: Any, path: str | os.PathLike[str]) -> None:
+        """Write the library. `module` is what the executable was built from, if there is one."""
 
 
 class Compiled(FrozenModule):
@@ -154,6 +162,22 @@ class Compiled(FrozenModule):
         if self.executable is None:
             raise ValueError(f"it {self._report}. So there is nothing to save; use torch.save")
         self.executable.save(path, self._original)
+
+    def export_library(self, path: str | os.PathLike[str]) -> None:
+        """Write a layer or a `PrimFunc`, with its weights, as a library for TVM's runtime.
+
+        Call it as `tvm.runtime.load_module(path)["main"](*inputs, output)`. A `PrimFunc` keeps its
+        own signature. This needs a C compiler.
+        """
+        self._refresh()
+        if self.executable is None:
+            raise ValueError(f"it {self._report}. So there is no kernel to export; use torch.save")
+        if not isinstance(self._recipe, Exporter):
+            raise ValueError(
+                f"{self.executable.name} is a whole model, and only a layer or a PrimFunc can be "
+                "exported as a library; save() it for tl.load, or tune and export a layer of it"
+            )
+        self._recipe.export_library(self.executable, self._original, path)
 
     def untuned(self) -> nn.Module | None:
         """Return the copy that computes the same in PyTorch, unless a hook changes the call."""

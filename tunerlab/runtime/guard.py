@@ -24,6 +24,11 @@ class Guard:
     code: Code
     gains: Sequence[np.ndarray | None]
 
+    @property
+    def verdict_length(self) -> int:
+        """The numbers that the kernel writes: 1 if the result stands, and then its scratch."""
+        return 1 + self.code.threads
+
     def bind(
         self, position: int, ranges: Sequence[Range], sizes: Sizes
     ) -> Callable[..., bool] | None:
@@ -32,7 +37,7 @@ class Guard:
             return None
         kernel, upload = self.code.kernel, self.code.upload
         gains_argument, extents = upload(gains), [sizes[r] for r in ranges]
-        verdict_length = 1 + self.code.threads
+        verdict_length = self.verdict_length
         per_thread = threading.local()  # several threads may call at once
 
         def is_trusted(x: Any, y: Any) -> bool:

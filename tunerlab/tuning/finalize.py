@@ -9,6 +9,7 @@ from tunerlab.core.sizes import ranges
 from tunerlab.core.user_warnings import warn
 from tunerlab.deploy import operators
 from tunerlab.deploy.layer_recipe import LayerRecipe
+from tunerlab.deploy.primfunc_recipe import PrimFuncRecipe
 from tunerlab.frontend.workloads import LayerWorkload, ModelWorkload, UntracedWorkload, Workload
 from tunerlab.history.records import Ranking
 from tunerlab.measure import cpu_lock
@@ -45,7 +46,7 @@ def compile_workload(
         executable = operators.for_primfunc(
             tuner.space, choices[0], ranking, tuner.device.is_remote
         )
-    return CompiledOperator(None, executable)
+    return CompiledOperator(None, executable, PrimFuncRecipe())
 
 
 def _winners(driver: Driver, tuner: TaskTuner) -> tuple[list[Choice], Ranking | None]:

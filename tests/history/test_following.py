@@ -249,6 +249,7 @@ def test_watch_yields_each_new_best(tmp_path):
         (None, FileNotFoundError, "follow the folder"),
         ("Dear reader\n", ValueError, "is not a TunerLab journal"),
         ('{\n"name": "package"\n}', ValueError, "is not a TunerLab journal"),
+        (logs.kernel_tuner().replace('["block"]', '["tile"]'), ValueError, "no readable trial"),
         (WORKLOADS, ValueError, "pass its folder"),
     ],
 )

@@ -58,9 +58,9 @@ def _report_changes(follower: Follower, idle_s: float | None) -> None:
 
 def _best(run: Run) -> str:
     if run.best is None:
-        return f"{'no success':<28}"
+        return f"{'no success':<29}"
     speed = f"{run.speed(run.best_s):,.1f} {run.speed_unit}" if run.task.operator.flops else ""
-    return f"{run.best_s * 1e3:>8.4g} ms {speed:>16}"
+    return f"{run.best_s * 1e3:>9.4g} ms {speed:>16}"
 
 
 def _totals(follower: Follower) -> str:
@@ -70,4 +70,5 @@ def _totals(follower: Follower) -> str:
 def _print(line: str) -> None:
     """Print a line over the running count. A name from a log cannot control the terminal."""
     printable = "".join(character if character.isprintable() else "?" for character in line)
+    printable = printable.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
     print(_ERASE_LINE + printable if sys.stdout.isatty() else printable, flush=True)

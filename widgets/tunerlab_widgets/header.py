@@ -114,16 +114,17 @@ def _following_head(run: Run, follower: Follower) -> Head:
     """It has no progress, as a log does not give its tuner's budget."""
     statistics = _recording_head(run, "Best so far")["statistics"]
     if follower.written_at is not None:
-        statistics.append(("Last written", _ago(time.time() - follower.written_at)))
+        statistics.append(_last_written(follower.written_at))
     note = " ".join([follower.status, *follower.problems])
     return {"state": "following", "statistics": statistics, "note": note}
 
 
-def _ago(seconds: float) -> str:
-    for unit, unit_s in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * unit_s:
-            return f"{seconds // unit_s:,.0f} {unit} ago"
-    return f"{max(seconds, 0):.0f} s ago"
+def _last_written(written_at: float) -> Statistic:
+    """Give the time and not the age, which would go stale while a cell keeps the kernel busy."""
+    written = time.localtime(written_at)
+    is_today = written[:3] == time.localtime()[:3]
+    value = time.strftime("%H:%M:%S" if is_today else "%d %b %Y", written)
+    return f"Last written ({written.tm_zone})", value
 
 
 def _with_progress(session: Any, statistics: list[Statistic], note: str) -> Head:

@@ -111,9 +111,12 @@ class Block:
 def table(
     head: Sequence[str],
     rows: Sequence[Sequence[Any]],
-    trials: Sequence[int] | None = None,
+    trials: Sequence[int | tuple[str, int]] | None = None,
     marked: Sequence[bool] | None = None,
 ) -> Body:
-    """`trials` has the position of the trial that each row opens. `marked` highlights rows."""
+    """`trials` has the position of the trial that each row opens. `marked` highlights rows.
+
+    A trial of another run is that run's label and its position.
+    """
     cells = [list(map(str, row)) for row in rows]
     return {"table": {"head": head, "rows": cells, "trials": trials, "marked": marked}}

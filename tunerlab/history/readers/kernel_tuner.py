@@ -82,8 +82,10 @@ class CacheParser:
         cache = self._cache or _Cache(text, self._log)
         entries, bad_positions = _entries(text, 0 if self._cache else cache.start, cache.knobs)
         # An object within a half-written entry looks like an entry, but lacks the knobs.
-        while entries and not entries[-1].fields.keys() >= set(cache.knobs):
-            entries.pop()
+        with_knobs = (entry for entry in entries[::-1] if entry.fields.keys() >= set(cache.knobs))
+        whole_until = next((entry.end for entry in with_knobs), 0)
+        unfinished_at = next((at for at in bad_positions if at >= whole_until), len(text))
+        entries = [entry for entry in entries if entry.start < unfinished_at]
         if not entries:
             return 0
         end = entries[-1].end

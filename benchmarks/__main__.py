@@ -15,6 +15,11 @@ BENCHMARKS = {
     "winograd-guard": "guard.cost",
     "learning": "learning.against_random_search",
     "responsiveness": "responsiveness.start_and_end",
+    "template-rate": "user_kernels.trials_a_second",
+    "template-learning": "user_kernels.learning",
+    "functions": "user_kernels.against_metaschedule",
+    "export-library": "exporting.library",
+    "export-database": "exporting.database",
     "range-time": "ranges.tuning_time",
     "range-static": "ranges.against_static",
     "range-libraries": "ranges.against_libraries",
@@ -26,6 +31,7 @@ BENCHMARKS = {
     "models-batch": "models.batch_of_eight",
     "models-metaschedule": "metaschedule_model.whole_model",
     "gpu-opencl": "gpus.on_opencl",
+    "gpu-cuda": "gpus.on_cuda",
     "gpu-resources": "gpus.resources",
     "gpu-speed": "gpus.against_vendor",
     "remote": "remote.against_local",
@@ -39,6 +45,7 @@ BENCHMARKS = {
     "devices": "papers.held_out_devices",
     "autotvm": "papers.across_workloads",
     "networks": "papers.whole_networks",
+    "networks-parts": "papers.parts_on_networks",
     "replaying": "replaying.speed",
     "release-speed": "release.speed",
     "release-files": "release.stored_files",
@@ -53,6 +60,7 @@ BENCHMARKS = {
     "first-picture": "dashboard.first_picture",
     "latency": "dashboard.latency",
     "large": "dashboard.large",
+    "watching": "dashboard.watching",
     "disturbance": "dashboard.disturbance",
 }
 
@@ -61,7 +69,7 @@ parser.add_argument("names", nargs="*", help=", ".join(BENCHMARKS))
 parser.add_argument("--seconds", type=float, default=30, help="of tuning for each kernel")
 parser.add_argument("--seed", type=int, default=0, help="draws the products' shapes")
 parser.add_argument("--seeds", type=int, default=10, help="of each replay")
-parser.add_argument("--operators", nargs="+", help="only these ranges, such as scores")
+parser.add_argument("--operators", nargs="+", help="only these ranges or functions")
 parser.add_argument("--models", nargs="+", help="only these, such as resnet-18")
 parser.add_argument("--model-seconds", type=float, default=120, help="of tuning for each model")
 parser.add_argument("--python", default=sys.executable, help="that runs the notebooks")

@@ -15,6 +15,7 @@ from torch import nn
 from torch.export import Dim
 
 import tunerlab as tl
+from benchmarks import functions
 from benchmarks.harness import require_kernels, verdict
 from tunerlab.core import timing
 from tunerlab.runtime.tvm_import import tvm
@@ -36,6 +37,17 @@ latency = runpy.run_path(timer)["latency"]
 print("ready", flush=True)
 for seconds in sys.stdin:
     print(latency(call, float(seconds)), flush=True)
+"""
+# It applies a database to a function with stock TVM, for the target that the database names.
+_STOCK = """
+import sys
+sys.modules["tunerlab"] = sys.modules["torch"] = None
+import tvm
+from tvm.s_tir import meta_schedule as ms
+database = ms.database.JSONDatabase(work_dir=".")
+target = database.get_all_tuning_records()[0].target
+sch = ms.tir_integration.compile_tir(database, tvm.ir.load_json(sys.stdin.read()), target)
+tvm.compile(sch.mod, target).export_library(sys.argv[1])
 """
 
 
@@ -64,23 +76,20 @@ def hosted(path, inputs, like, threads):
         yield torch.from_numpy(np.load(result)), latency
 
 
-def _matmul(m, n, k):
-    te = tvm.te
-    a, b, r = te.placeholder((m, k)), te.placeholder((k, n)), te.reduce_axis((0, k), "k")
-    c = te.compute((m, n), lambda i, j: te.sum(a[i, r] * b[r, j], axis=r), name="c")
-    return te.create_prim_func([a, b, c])
-
-
 def _after_a_rest(latency):
     time.sleep(_REST_S)
     latency(0.03)
     return latency(_TURN_S)
 
 
-def _compare(name, session, reference, *calls):
+def _as_library(session, fast, path):
+    fast.export_library(path)
+
+
+def _compare(name, session, reference, *calls, export=_as_library):
     fast, threads = session.compile(fallback=False), tl.CPU().hardware.threads
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        fast.export_library(path := Path(folder, "library.so"))
+        export(session, fast, path := Path(folder, "library.so"))
         for inputs in calls:
             expected, ours = reference(*inputs), partial(timing.latency, partial(fast, *inputs))
             with hosted(path, inputs, expected, threads) as (result, theirs):
@@ -111,4 +120,26 @@ def library(options):
     _compare("a range of shapes", session, dense, *((x[:rows],) for rows in (5, 43, 128)))
 
     matrices = torch.randn(256, 256), torch.randn(256, 256)
-    _compare("a PrimFunc", tune(_matmul(256, 256, 256)), torch.matmul, matrices)
+    _compare("a PrimFunc", tune(functions.matmul()), torch.matmul, matrices)
+
+
+def _through_stock_tvm(function, session, fast, path):
+    session.export(path.parent, format="metaschedule")
+    source = tvm.ir.save_json(function)
+    subprocess.run(
+        [sys.executable, "-c", _STOCK, path], input=source.encode(), cwd=path.parent, check=True
+    )
+
+
+def database(options):
+    torch.manual_seed(options.seed)
+    matrices = torch.randn(256, 256), torch.randn(256, 256)
+    heads = torch.randn(12, 128, 64), torch.randn(12, 128, 64)
+    scores = functions.attention_scores()
+    for name, workload, function, reference, inputs in (
+        ("a template", functions.matmul_template(), functions.matmul(), torch.matmul, matrices),
+        ("attention scores", scores, scores, lambda q, k: q @ k.mT / 8, heads),
+    ):
+        session = tl.tune(workload, seconds=options.seconds, seed=0)
+        export = partial(_through_stock_tvm, function)
+        _compare(f"from the database of {name}", session, reference, inputs, export=export)

@@ -11,46 +11,69 @@ import numpy as np
 
 import tunerlab as tl
 from benchmarks.harness import verdict
+from tunerlab.devices import naming
 from tunerlab.targets import cpus
 from tunerlab.targets.gpus import PUBLISHED
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from gpus import OPERATORS, by_ptxas, sampled, wrong_on
+from gpus import KINDS, OPERATORS, by_ptxas, sampled, wrong_on
 
-_CONFIGS, _TOGETHER = 200, 25
+_TOGETHER = 25
+_COUNTS = dict.fromkeys(KINDS, 50) | {"float32": 200, "float32 pipelines": 100}  # of each family
 _LENGTHS = (5, 24, 43, 62, 81, 100, 119, 128)
 
 
-def _wrong(family, seed):
-    device = tl.OpenCL()
-    pairs = sampled(family, device.hardware, _TOGETHER, seed)
-    return [(s.operator.name, c, why) for s, c in pairs if (why := wrong_on(device, s, c))]
+def _checked(name, family, keywords, seed):
+    device = naming.named(name)
+    pairs = sampled(family, device.hardware, _TOGETHER, seed, **keywords)
+    return [(s.operator.name, c, wrong_on(device, s, c)) for s, c in pairs]
+
+
+def _check(name, kinds, options):
+    try:
+        print("    ", naming.named(name).hardware.name)
+    except RuntimeError as error:
+        print(f"     not run: {error}")
+        return
+    with ProcessPoolExecutor(cpus.usable_cores(), multiprocessing.get_context("spawn")) as pool:
+        jobs = {
+            f"{family}, {kind}": pool.map(
+                partial(_checked, name, family, KINDS[kind]),
+                range(options.seed, options.seed + _COUNTS[kind] // _TOGETHER),
+            )
+            for kind in kinds
+            for family in OPERATORS
+        }
+        for figure, results in jobs.items():
+            checked = [one for some in results for one in some]
+            if not (count := len(checked)):
+                continue
+            wrong = [one for one in checked if one[-1]]
+            print(*wrong, sep="\n", end="")
+            verdict(figure, f"{count - len(wrong)} of {count} correct", "all", not wrong)
 
 
 def on_opencl(options):
-    print("    ", tl.OpenCL().hardware.name)
-    seeds = range(options.seed, options.seed + _CONFIGS // _TOGETHER)
-    with ProcessPoolExecutor(cpus.usable_cores(), multiprocessing.get_context("spawn")) as pool:
-        for family in OPERATORS:
-            wrong = [one for some in pool.map(partial(_wrong, family), seeds) for one in some]
-            print(*wrong, sep="\n", end="")
-            verdict(family, f"{_CONFIGS - len(wrong)} of {_CONFIGS} correct", "all", not wrong)
+    _check("opencl", ["float32"], options)
+
+
+def on_cuda(options):
+    _check("cuda", KINDS, options)
 
 
 def resources(options):
-    kinds = {
-        "float32": ({}, _CONFIGS),
-        "tensor cores": ({"dtype": "float16", "unit": "tensor"}, 75),
-    }
     for gpu in (PUBLISHED["a100"], PUBLISHED["h100"]):
-        for kind, (keywords, count) in kinds.items():
+        for kind, keywords in KINDS.items():
+            count = _COUNTS[kind]
             pairs = [p for f in OPERATORS for p in sampled(f, gpu, count, options.seed, **keywords)]
+            if not pairs:
+                continue
             parts = [pairs[i : i + _TOGETHER] for i in range(0, len(pairs), _TOGETHER)]
             with ThreadPoolExecutor(cpus.usable_cores()) as pool:
                 registers, spilled, shared = np.vstack(list(pool.map(by_ptxas, parts))).T
             blockings = [space.blocking(config) for space, config in pairs]
             fits = registers <= [gpu.thread_registers(b.threads) for b in blockings]
-            share = np.mean(fits & (shared <= gpu.block_shared_bytes) & (spilled == 0))
+            share = np.mean(fits & (shared <= gpu.most_shared_bytes) & (spilled == 0))
             low, middle, high = np.percentile(
                 registers / [b.registers for b in blockings], [5, 50, 95]
             )

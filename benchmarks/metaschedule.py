@@ -8,11 +8,13 @@ import sys
 from pathlib import Path
 
 import tunerlab as tl
+from benchmarks import functions
 from tunerlab.compiler.metaschedule import target
 from tunerlab.core.budget import Budget
 from tunerlab.experiments import stock
+from tunerlab.spaces.functions.describing import describe
 
-TRIALS = 1000
+TRIALS, TRIALS_OF_A_FUNCTION = 1000, 512
 FINALISTS = 5
 CPU = tl.CPU().hardware
 TARGET = target(CPU, is_widest=True)
@@ -24,6 +26,7 @@ WORKLOADS = {
     "qkv-24": "tl.ops.dense(16 * 24, 2304, 768)",
     "scores-100": "tl.ops.batch_matmul(192, 100, 100, 64, transpose_b=True)",
 }
+FUNCTIONS = functions.FUNCTIONS | {"matmul": functions.matmul}
 
 
 def saved_path(name):
@@ -32,7 +35,11 @@ def saved_path(name):
 
 def run(name):
     """Tune `name`, and save the log and the traces of the fastest programs."""
-    result = stock.run(eval(WORKLOADS[name]), CPU, Budget(trials=TRIALS), seed=0)
+    if name in FUNCTIONS:
+        operator, trials = describe(FUNCTIONS[name]()), TRIALS_OF_A_FUNCTION
+    else:
+        operator, trials = eval(WORKLOADS[name]), TRIALS
+    result = stock.run(operator, CPU, Budget(trials=trials), seed=0)
     trials = result["trials"]
     fastest = sorted((t for t in trials if t["latency_s"]), key=lambda t: t["latency_s"])
     saved = {
@@ -51,5 +58,5 @@ def saved_run(name):
 
 
 if __name__ == "__main__":
-    for workload in sys.argv[1:] or WORKLOADS:
+    for workload in sys.argv[1:] or [*WORKLOADS, *FUNCTIONS]:
         run(workload)

@@ -37,6 +37,14 @@ class RandomEights(Random):
     batch = 8
 
 
+class Cooling(Moses):
+    """Its learning rate falls as it is fine-tuned, so that its predictions settle sooner."""
+
+    def _fine_tune(self, learner, batches):
+        self.learning_rate = Moses.learning_rate / (1 + learner.steps / 100)
+        super()._fine_tune(learner, batches)
+
+
 class Blind:
     """For random search, which would otherwise be charged for fitting a model."""
 
@@ -165,16 +173,23 @@ def _is_cpu(network):
     return network.tasks[0].specs.family == "x86"
 
 
-def _on_one_device(data, device, seeds):
-    """Its history is these networks on the other devices. The parts are tried on ResNet-18."""
+def _on_one_device(data, device, methods, names, seeds):
+    """Its history is all these networks on the other devices."""
     networks, tables = networks_of(data), []
     history = tl.History(t for n in networks if n.device != device for t in n.tasks)
-    for network in (network for network in networks if network.device == device):
-        methods = PAPERS | PARTS if network.name == "resnet-18" else PAPERS
+    for network in (n for n in networks if n.device == device and n.name in (names or n.name)):
         budget = TRIALS_A_TASK * len(network.tasks)
         table = _compared(methods, network, history, seeds, trials=budget)
         tables.append(table.assign(share=table["trial"] / budget))
     return _joined(tables)
+
+
+def _on_each_device(data, methods, names, seeds):
+    """All the trials, and those of the first quarter of the budget."""
+    devices = dict.fromkeys(network.device for network in networks_of(data))
+    jobs = [(data, device, methods, names, seeds) for device in devices]
+    table = _joined(side_by_side(_on_one_device, jobs))
+    return table, table[table["share"] <= EARLY_A_TASK / TRIALS_A_TASK]
 
 
 def _log_ends(table, column):
@@ -187,7 +202,7 @@ def _log_ends(table, column):
 def _moses_against_fine_tuning(table, early):
     seconds, ends_s = _log_ends(table, "total_seconds"), _log_ends(table, "best_s")
     early_s = _log_ends(early, "best_s")
-    for method in [label for label in PAPERS | PARTS if label.startswith(("moses", "frozen"))]:
+    for method in [label for label in seconds if label.startswith(("moses", "frozen"))]:
         (efficiency, how_soon), (_, how_fast), (gain, at_first) = (
             _ratio((logs["fine-tuned"] - logs[method]).groupby("seed").mean())
             for logs in (seconds, ends_s, early_s)
@@ -217,7 +232,7 @@ def _time_to_the_trees_latency(table):
         rows += [(method, seed, s / needed_s, s / whole_s) for method, s in spent_s.items()]
     shares = pd.DataFrame(rows, columns=["method", "seed", "strict", "whole"])
     by_seed = np.log(shares.set_index(["method", "seed"])).groupby(["method", "seed"]).mean()
-    for method in ("attention", "attention, no uncertainty", "attention alone", "fine-tuned"):
+    for method in ("attention", "attention alone", "fine-tuned"):
         (share, strict), (_, whole) = (_ratio(by_seed.loc[method, c]) for c in by_seed)
         text = f"{strict} of the trees' time to their final latency, {whole} of their whole run"
         if method == "attention":
@@ -228,13 +243,20 @@ def _time_to_the_trees_latency(table):
 
 def whole_networks(options):
     for data in ("bundled", "droplet"):
-        devices = dict.fromkeys(network.device for network in networks_of(data))
-        table = _joined(side_by_side(_on_one_device, [(data, d, options.seeds) for d in devices]))
-        early = table[table["share"] <= EARLY_A_TASK / TRIALS_A_TASK]
+        table, early = _on_each_device(data, PAPERS, None, options.seeds)
         print(f"\n{data}: milliseconds at the end")
         ends = table.runs().pivot_table("best_s", ["task", "device"], "method", sort=False)
         print((1e3 * ends[list(PAPERS)]).round(2).to_string())
-        _never_behind(early[early["method"].isin(PAPERS)], f"after {EARLY_A_TASK} trials a task")
-        _never_behind(table[table["method"].isin(PAPERS)], f"after {TRIALS_A_TASK} trials a task")
+        _never_behind(early, f"after {EARLY_A_TASK} trials a task")
+        _never_behind(table, f"after {TRIALS_A_TASK} trials a task")
         _moses_against_fine_tuning(table, early)
         _time_to_the_trees_latency(table)
+
+
+def parts_on_networks(options):
+    """Moses's, on droplet's ResNet-18."""
+    methods = {label: PAPERS[label] for label in ("fine-tuned", "moses")}
+    methods |= {label: part for label, part in PARTS.items() if not label.startswith("attention")}
+    methods["moses, twice the threshold"] = Controlled(2 * Controlled().variation), "moses"
+    methods["moses, a falling learning rate"] = "moses", Cooling()
+    _moses_against_fine_tuning(*_on_each_device("droplet", methods, ["resnet-18"], options.seeds))

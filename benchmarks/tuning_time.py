@@ -28,18 +28,26 @@ def peer_winner(operator, run):
     """A call of the fastest of the peer's finalists, timed again."""
     from tvm import s_tir
 
-    calls = {}
+    calls, rng = {}, np.random.default_rng(0)
     for i, trace in enumerate(run["traces"]):
         sch = s_tir.Schedule(metaschedule.function(operator))
         s_tir.Trace.apply_json_to_schedule(trace, sch)
         module, built = metaschedule.build(sch.mod, TARGET)
         shapes = [tuple(map(int, buffer.shape)) for buffer in module["main"].params]
-        data = [share(arrays.aligned(np.ones(shape, np.float32))) for shape in shapes]
+        data = [
+            share(arrays.aligned(rng.uniform(0.1, 1, shape).astype(np.float32))) for shape in shapes
+        ]
         calls[i] = partial(Kernel(built, CPU.threads), *data)
     times = timing.interleaved(
         {i: partial(timing.latency, call, 0.05) for i, call in calls.items()}, 1.5
     )
     return calls[min(times, key=times.get)]
+
+
+def time_of_peer(run):
+    """When it came within 2% of its own best."""
+    fastest = min(latency for _, latency in run["log"] if latency)
+    return next(at for at, s in run["log"] if s and fastest / s >= CLOSE)
 
 
 def history(name):
@@ -85,8 +93,7 @@ def against_metaschedule(options):
     for name in ("dense", "C2", "C7"):
         run = saved_run(name)
         peer = peer_winner(eval(WORKLOADS[name]), run)
-        fastest = min(latency for _, latency in run["log"] if latency)
-        theirs_s = next(at for at, s in run["log"] if s and fastest / s >= CLOSE)
+        theirs_s = time_of_peer(run)
         for restrict in [None] if name == "dense" else [None, DIRECT]:
             runs = [time_to_match(name, peer, seed, restrict) for seed in SEEDS]
             ours_s, speed, rate = map(median, zip(*runs, strict=True))

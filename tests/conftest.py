@@ -82,6 +82,14 @@ def public():
     return Path(os.environ["TUNERLAB_DATA"])
 
 
+@pytest.fixture(scope="session")
+def opencl():
+    try:
+        return tl.OpenCL()
+    except RuntimeError as error:
+        pytest.skip(str(error))
+
+
 @pytest.fixture
 def start():
     """`tl.start`, with the sessions stopped afterwards and no worker left behind."""

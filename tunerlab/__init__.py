@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tunerlab.experiments.evaluation import evaluate
     from tunerlab.experiments.methods import Method
     from tunerlab.features.candidates import Candidates, Trials
+    from tunerlab.frontend.templates import template
     from tunerlab.history.history import History
     from tunerlab.history.networks import Network
     from tunerlab.history.reading import read_logs
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
 __all__ = [
     "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
     "OpenCL", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue", "compare",
-    "coverage", "datasets", "evaluate", "load", "open", "ops", "read_logs", "start", "tune",
+    "coverage", "datasets", "evaluate", "load", "open", "ops", "read_logs", "start", "template",
+    "tune",
 ]  # fmt: skip
 
 # Names are imported on first use: PyTorch takes seconds, and the workers never need it.
@@ -58,6 +60,7 @@ _HOMES = {
     "open": "tuning.api",
     "read_logs": "history.reading",
     "start": "tuning.api",
+    "template": "frontend.templates",
     "tune": "tuning.api",
 }
 

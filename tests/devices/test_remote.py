@@ -14,6 +14,7 @@ import pytest
 import torch
 from conftest import assert_matches, until
 from faults import OPERATOR, FaultyRPC, InOrder
+from kernels import matmul, tiled
 from servers import STOCK, free_port, kill, ray_cluster, rpc_server
 
 import tunerlab as tl
@@ -53,6 +54,15 @@ def test_a_layer_is_tuned_over_rpc_and_runs_here(start, port, tmp_path):
     fast = session.compile()
     assert "checked there" in fast.report
     assert_matches(fast(x[:1]), layer(x[:1]))
+
+
+@pytest.mark.parametrize("workload", [tiled, matmul])
+def test_a_template_and_a_primfunc_are_tuned_over_rpc(start, port, workload):
+    session = start(workload(), trials=2, device=tl.RPC(port=port))
+    session.wait()
+    assert list(session.trials["status"]) == ["ok"] * 2
+    a, b = torch.randn(24, 40), torch.randn(40, 32)
+    assert_matches(session.compile()(a, b), a @ b)
 
 
 def test_a_kernel_that_kills_the_servers_child_costs_one_trial(start, port):
@@ -186,6 +196,9 @@ def test_a_ray_cluster_tunes_compares_and_outlives_a_node(start, tmp_path):
         here, there = (table["latency_s"] for table in (compare(), compare(device=cluster)))
         assert here.equals(there)
         cluster.devices.pop()
+        template = tl.tune(tiled(), trials=2, device=cluster)
+        assert list(template.trials["status"]) == ["ok"] * 2
+        assert template.summary().baseline_s
         live = tl.compare(["random"], SMALL, seeds=1, trials=2, device=cluster, progress=False)
         assert list(live["status"]) == ["ok", "ok"]
 

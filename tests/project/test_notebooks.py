@@ -60,7 +60,7 @@ def test_each_figure_of_the_lessons_on_the_papers_is_followed_by_a_claim_that_is
 
 
 @pytest.mark.parametrize(
-    ("name", "offline"), [*((path.stem, False) for path in NOTEBOOKS), (NOTEBOOKS[-1].stem, True)]
+    ("name", "offline"), [*((path.stem, False) for path in NOTEBOOKS), (NOTEBOOKS[9].stem, True)]
 )
 def test_a_notebook_and_its_exercises(name, offline, tmp_path, monkeypatch):
     path = FOLDER / f"{name}.ipynb"

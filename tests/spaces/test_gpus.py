@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 import torch
 from conftest import OPEN_ENDED, assert_matches, new_search
-from gpus import OPERATORS, T, by_ptxas, sampled, wrong_on
+from gpus import KINDS, OPERATORS, T, by_ptxas, sampled, wrong_on
+from kernels import blocked_for_gpus, matmul, softmax
 
 import tunerlab as tl
 from tunerlab.cli import doctor
@@ -22,19 +23,12 @@ from tunerlab.features import gpu_cost
 from tunerlab.runtime.cuda import cubin
 from tunerlab.runtime.gpu_code import CudaCode
 from tunerlab.search.registry import COST_MODELS
+from tunerlab.spaces.functions.describing import describe
 from tunerlab.spaces.registry import space_for
 from tunerlab.targets.gpus import PUBLISHED, GpuTarget
 from tunerlab_widgets import figures, report
 
-H100, HALF = PUBLISHED["h100"], {"dtype": "float16", "unit": "tensor"}
-
-
-@pytest.fixture(scope="module")
-def opencl():
-    try:
-        return tl.OpenCL()
-    except RuntimeError as error:
-        pytest.skip(str(error))
+H100 = PUBLISHED["h100"]
 
 
 @pytest.fixture
@@ -62,8 +56,8 @@ def test_sampled_configs_are_right_through_opencl(opencl, family):
 
 @pytest.mark.parametrize("family", OPERATORS)
 def test_sampled_cuda_sources_are_right_on_the_pretend_driver(pretend, family):
-    kinds = ({}, 4), (HALF, 5), ({"dtype": "float16"}, 1), ({"dtype": "float64"}, 1)
-    for seed, (options, count) in enumerate(kinds):
+    for seed, (kind, options) in enumerate(KINDS.items()):
+        count = 1 if kind.startswith(("float16", "float64")) else 3
         for space, config in sampled(family, pretend.hardware, count, seed, **options):
             assert not wrong_on(pretend, space, config), (space.operator.name, config)
 
@@ -72,19 +66,19 @@ def test_sampled_cuda_sources_are_right_on_the_pretend_driver(pretend, family):
 @pytest.mark.parametrize("gpu", ["a100", "h100"])
 def test_the_estimates_hold_against_ptxas(gpu):
     gpu = PUBLISHED[gpu]
-    kinds = [[p for f in OPERATORS for p in sampled(f, gpu, 6, **kind)] for kind in ({}, HALF)]
+    kinds = [[p for f in OPERATORS for p in sampled(f, gpu, 2, **kind)] for kind in KINDS.values()]
     with ThreadPoolExecutor() as pool:
-        registers, spilled, shared = np.vstack(list(pool.map(by_ptxas, kinds))).T
+        registers, spilled, shared = np.vstack(list(pool.map(by_ptxas, filter(None, kinds)))).T
     blockings = [space.blocking(config) for pairs in kinds for space, config in pairs]
     assert list(shared) == [blocking.shared_bytes for blocking in blockings]
     assert np.count_nonzero(spilled) <= 1
     assert 0.7 < np.median(registers / [blocking.registers for blocking in blockings]) < 1.3
 
 
-def test_nvrtc_compiles_both_units_with_no_headers():
+def test_nvrtc_compiles_each_unit_with_no_headers():
     pytest.importorskip("cuda.bindings")
-    for options in ({}, HALF):
-        for space, config in sampled("dense", H100, 2, **options):
+    for options in KINDS.values():
+        for space, config in sampled("dense", H100, 1, **options):
             for launch in cross.program(space, config).launches:
                 assert cubin(launch.code, 90).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match="nonsense"):
@@ -110,7 +104,8 @@ def test_each_cost_model_learns_a_planted_effect_from_another_gpus_trials(model)
     source, target = (space_for(operator, PUBLISHED[name]) for name in ("a100", "h100"))
 
     def trials(space):
-        batch = tl.Candidates.spread_over(space, 96)
+        batch = tl.Candidates.spread_over(space, 1024)
+        batch = batch[batch["buffers"] <= 2][:96]
         return tl.Trials(space, batch.rows, np.where(batch["buffers"] == 2, 4e-4, 1e-4))
 
     known = trials(target)
@@ -164,6 +159,30 @@ def test_float16_is_tuned_and_compiled_on_the_pretend_driver(start, pretend, tmp
     torch.testing.assert_close(fast(x), fast.reference(x), atol=0.01, rtol=0)
 
 
+def test_a_template_that_binds_threads_runs_on_the_pretend_driver(pretend):
+    space = pretend.space(blocked_for_gpus(reference=torch.matmul))
+    for config in new_search(space).sample(3):
+        assert not wrong_on(pretend, space, config), config
+
+
+def test_a_primfunc_of_several_kernels_is_tuned_and_compiled_through_opencl(start, opencl):
+    session = start(softmax(), device=opencl, trials=2, restrict={"sketch": 0})
+    session.wait()
+    assert list(session.trials["status"]) == ["ok"] * 2
+    assert len(cross.program(session.space, session.summary().config).launches) == 3
+    x = torch.randn(16, 96)
+    assert_matches(session.compile()(x), x.softmax(-1))
+
+
+def test_nvrtc_compiles_a_primfuncs_kernels():
+    pytest.importorskip("cuda.bindings")
+    for function in (softmax(), matmul(64, 64, 64)):
+        space = space_for(describe(function), H100)
+        for config in new_search(space, "random").ask(3):
+            for launch in cross.program(space, config).launches:
+                assert cubin(launch.code, 90).startswith(b"\x7fELF")
+
+
 def test_a_gpu_that_is_not_here_is_refused_with_the_cause():
     with pytest.raises((RuntimeError, ValueError), match=r"NVIDIA|cuda-bindings"):
         tl.start(tl.ops.dense(8, 8, 8), device="cuda:63")
@@ -183,7 +202,7 @@ def test_a_gpu_that_is_not_here_is_refused_with_the_cause():
 def test_a_gpu_that_nvrtc_cannot_compile_for_is_refused_at_once(
     pretend, monkeypatch, tmp_path, major, minor, way_out
 ):
-    attributes = sys.modules["cuda.bindings"]._SM80
+    attributes = sys.modules["cuda.bindings"]._SM90
     monkeypatch.setitem(attributes, "MAJOR", major)
     monkeypatch.setitem(attributes, "MINOR", minor)
     message = f"NVRTC 13.0 .* sm_{major}{minor}.*{way_out}"

@@ -1,4 +1,4 @@
-"""Any PrimFunc, through MetaSchedule's generated space."""
+"""Any PrimFunc, through its generated space."""
 
 from collections import Counter
 from contextlib import closing
@@ -6,25 +6,20 @@ from contextlib import closing
 import pytest
 import torch
 from conftest import assert_matches, new_search
+from kernels import matmul
 from tvm import te, topi
 
 import tunerlab as tl
 from tunerlab.core.budget import Clock
 from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.local import LocalRunner
-from tunerlab.spaces.generated import describe
-
-
-def matmul():
-    a, b, k = te.placeholder((24, 40)), te.placeholder((40, 32)), te.reduce_axis((0, 40), "k")
-    c = te.compute((24, 32), lambda i, j: te.sum(a[i, k] * b[k, j], axis=k), name="c")
-    return te.create_prim_func([a, b, c])
+from tunerlab.spaces.functions.describing import describe
 
 
 def test_sampling_decisions_are_knobs_that_choose_distinct_programs():
     space = tl.CPU().space(describe(matmul()))
     assert {"sketch", "i_1", "j_3", "k_1", "unroll"} <= set(space.knobs)
-    configs = list(new_search(space).sample(6))
+    configs = [config for config in new_search(space).sample(24) if config["sketch"] != "rules"][:6]
     assert all(24 % (c["i_1"] * c["i_2"] * c["i_3"]) == 0 for c in configs)
     assert len({space.schedule(config).mod.script() for config in configs}) == 6
 
@@ -38,6 +33,16 @@ def test_a_primfunc_is_tuned_stored_and_shipped(start, tmp_path):
     tl.open(tmp_path).compile().save(tmp_path / "fast")
     a, b = torch.randn(24 * 40 + 1)[1:].view(24, 40), torch.randn(32, 40).T
     assert_matches(tl.load(tmp_path / "fast")(a, b), a @ b)
+
+
+def test_a_primfunc_is_checked_and_timed_against_the_users_reference(start):
+    session = start(tl.template(matmul(), reference=torch.matmul), trials=2)
+    session.wait()
+    assert list(session.trials["status"]) == ["ok"] * 2
+    assert (session.summary().baseline, session.summary().baseline_s > 0) == ("the reference", True)
+    session = start(tl.template(matmul(), reference=lambda a, b: -a @ b), trials=2)
+    session.wait()
+    assert list(session.trials["status"]) == ["wrong_result"] * 2
 
 
 def test_a_function_of_several_stages(start):

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import prod
 from pathlib import Path
@@ -17,12 +17,14 @@ import tvm
 import tvm_ffi
 from tvm import tirx
 
-from tunerlab.compiler import codegen, gpu, lowering
+from tunerlab.compiler import codegen, gpu, gpu_functions, lowering
 from tunerlab.core.program import Launch, Program
 from tunerlab.core.sizes import Range
 from tunerlab.plans.plan import Buffer, Plan, buffers, stage_arguments
+from tunerlab.runtime.tvm_target import tvm_target
 from tunerlab.spaces.planned import PlannedSpace
-from tunerlab.spaces.space import Config
+from tunerlab.spaces.scheduled import ScheduledSpace
+from tunerlab.spaces.space import Config, Space
 from tunerlab.targets.cpus import CpuTarget
 from tunerlab.targets.gpus import GpuTarget
 
@@ -81,9 +83,13 @@ class _Stage:
 @lru_cache(64)
 def _stage_object(stage: _Stage, cpu: CpuTarget) -> bytes:
     module = tvm.IRModule({stage.name: stage.function.with_attr("global_symbol", stage.name)})
+    return object_code(codegen.build_planned(module, cpu))
+
+
+def object_code(module: tvm.runtime.Module) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "stage.o")
-        codegen.build_planned(module, cpu).write_to_file(str(path))
+        path = Path(folder, "code.o")
+        module.write_to_file(str(path))
         return path.read_bytes()
 
 
@@ -118,12 +124,26 @@ def _gpu_launches(plan: Plan, target: GpuTarget, arguments: list[Buffer | Range]
     launches = []
     for stage in plan.stages:
         text, used = gpu.source(plan, stage, target)
-        launches.append(Launch(text, list(map(arguments.index, used)), *gpu.launch(stage)))
+        sizes = *gpu.launch(stage), gpu.dynamic_shared_bytes(plan, stage)
+        launches.append(Launch(text, list(map(arguments.index, used)), *sizes))
     return launches
 
 
-def program(space: PlannedSpace, config: Config) -> Program:
+def _of_schedule(space: ScheduledSpace, config: Config) -> Program:
+    updated = [i for i, parameter in enumerate(space.operator.parameters) if parameter.is_output]
+    if isinstance(space.target, GpuTarget):
+        launches = gpu_functions.program(space.schedule(config).mod, space.target)
+        return replace(launches, updated=updated)
+    module = tirx.build(space.schedule(config).mod, tvm_target(space.target))
+    library = run_cc(space.target, {"main.o": object_code(module)}, "-shared", "-s", "-lm")
+    return Program([Launch(library, range(len(space.operator.parameters)))], [], updated)
+
+
+def program(space: Space, config: Config) -> Program:
     """Build a config for the space's target, in a form that needs no TVM there."""
+    if isinstance(space, ScheduledSpace):
+        return _of_schedule(space, config)
+    assert isinstance(space, PlannedSpace)
     plan, target = space.plan(config), space.target
     scratch = buffers(plan.stages, "shared")
     arguments: list[Buffer | Range] = [*plan.arguments(), *scratch, *plan.ranges]
@@ -144,7 +164,7 @@ class Builder:
 
     unscheduled_s = None  # a plan has no unscheduled function to time
 
-    def __init__(self, space: PlannedSpace, device: _Compiler) -> None:
+    def __init__(self, space: Space, device: _Compiler) -> None:
         self._space, self._compile = space, lru_cache(16)(device.compile)
 
     def build(self, config: Config) -> Program:

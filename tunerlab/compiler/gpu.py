@@ -1,59 +1,29 @@
 """From a GPU plan to TVM schedules, and from those to CUDA or OpenCL source."""
 
+import re
 from collections.abc import Sequence
 from importlib import import_module
 from math import prod
 
+import numpy as np
 import tvm
 from tvm import s_tir, tirx
 
-from tunerlab.compiler import lowering
+from tunerlab.compiler import lowering, ptx
 from tunerlab.compiler.activations import Functions
 from tunerlab.compiler.indexing import INDEX, Scope, integer
 from tunerlab.compiler.statements import sequence
 from tunerlab.core.sizes import Index, Range
 from tunerlab.plans import plan as p
 from tunerlab.runtime import tvm_kernel
+from tunerlab.runtime.tvm_target import tvm_target
 from tunerlab.targets.gpus import GpuTarget
 
 _THREAD_AXES = {"parallel": "blockIdx.x", "thread": "threadIdx.x"}  # by the kind of loop
 _MEMORY_SCOPES = {"block": "shared", "register": "local"}  # TVM's names for a plan's scopes
-_KERNEL = "main_kernel"
+KERNEL = "main_kernel"
 
-_FLOAT16_PREAMBLE = """
-struct half {
-  unsigned short bits;
-  half() = default;
-  __device__ half(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  __device__ operator float() const {
-    float x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
-    return x;
-  }
-};
-typedef unsigned half2;
-typedef uint2 half4;
-#define __float2half_rn half
-"""
-# Each thread passes the address of one line of a 16 x 16 fragment, and receives its share of the
-# whole. Both operands are contiguous along the reduction axis, so one kind of load serves both.
-_TENSOR_CORE_PREAMBLE = """
-__device__ __forceinline__ void tunerlab_take(void* own, const void* line) {
-  unsigned* r = (unsigned*)own;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-      : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-      : "r"((unsigned)__cvta_generic_to_shared(line)) : "memory");
-}
-__device__ __forceinline__ void tunerlab_mma(float* c, const void* left, const void* right) {
-  const unsigned *a = (const unsigned*)left, *b = (const unsigned*)right;
-  #pragma unroll
-  for (int h = 0; h < 2; ++h)
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
-        " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-        : "+f"(c[4 * h]), "+f"(c[4 * h + 1]), "+f"(c[4 * h + 2]), "+f"(c[4 * h + 3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[h]), "r"(b[h + 2]));
-}
-"""
+_LAUNCH_MEMORY = "extern __shared__ __align__(1024) char launch_memory[];"
 
 
 def launch(stage: p.Nest) -> tuple[Index, int]:
@@ -62,6 +32,15 @@ def launch(stage: p.Nest) -> tuple[Index, int]:
         prod(loop.extent for loop in stage.loops if loop.kind == kind) for kind in _THREAD_AXES
     )
     return blocks, int(threads)
+
+
+def dynamic_shared_bytes(plan: p.Plan, stage: p.Nest) -> int:
+    """Return the shared memory that a stage asks for at its launch. Only a pipeline does."""
+    statements = (statement for _, statement in p.statements(stage))
+    if not any(isinstance(s, p.Intrinsic) and s.name == "copy" for s in statements):
+        return 0
+    elements = sum(prod(buffer.shape) for buffer in p.buffers((stage,), "block"))
+    return int(elements) * np.dtype(plan.dtypes.storage).itemsize
 
 
 class _GpuWriter(lowering.TensorIRWriter):
@@ -128,8 +107,12 @@ class _GpuWriter(lowering.TensorIRWriter):
         if node.name == "barrier":
             call = tirx.call_intrin("int32", "tirx.tvm_storage_sync", "shared")
         else:
-            addresses = (tirx.address_of(scope.load(access)) for access in node.arguments)
-            call = tirx.call_extern("void", f"tunerlab_{node.name}", *addresses)
+            arguments = [tirx.address_of(scope.load(access)) for access in node.arguments]
+            if node.guard is not None:
+                arguments.append(integer(scope.index(node.guard)))
+            constants = ", ".join(str(int(constant)) for constant in node.constants)
+            name = f"{node.name}<{constants}>" if constants else node.name
+            call = tirx.call_extern("void", f"tunerlab_{name}", *arguments)
         return scope.block(self._new_block(node.name, loops), tirx.Evaluate(call))
 
 
@@ -149,17 +132,22 @@ def source(plan: p.Plan, stage: p.Nest, gpu: GpuTarget) -> tuple[str, list[p.Buf
     names += [size.name for size in scheduled["main"].params][len(buffers) :]
     arguments: list[p.Buffer | Range] = [*buffers, *plan.ranges]
 
-    options = {"arch": f"sm_{gpu.capability}"} if gpu.api == "cuda" else {}
-    target = tvm.target.Target({"kind": gpu.api, **options}, host="llvm")
-    module = _lower(scheduled, target)
+    module = _lower(scheduled, tvm_target(gpu))
+    text = generated(module, gpu)
+    if dynamic_shared_bytes(plan, stage):
+        text = _with_dynamic_shared(text)
+    # TVM drops the parameters that the kernel does not use, and sorts the others.
+    return text, [arguments[names.index(parameter.name)] for parameter in module[KERNEL].params]
+
+
+def generated(module: tvm.IRModule, gpu: GpuTarget) -> str:
+    """Return the source of a lowered module that holds only `KERNEL`."""
     import_module("tvm.backend.cuda.codegen")  # a worker starts without TVM's device backends
+    build = tvm.get_global_func(f"target.build.{gpu.api}")
     # Without this setting, TVM would also compile the source on a machine that has a GPU.
     with tvm_kernel.environment({"TVM_COMPILE_FORCE_FALLBACK": "1"}):
-        text = str(tvm.get_global_func(f"target.build.{gpu.api}")(module, target).inspect_source())
-    if gpu.api == "cuda":
-        text = _standalone_cuda(text, plan.dtypes.storage)
-    # TVM drops the parameters that the kernel does not use, and sorts the others.
-    return text, [arguments[names.index(parameter.name)] for parameter in module[_KERNEL].params]
+        text = str(build(module, tvm_target(gpu)).inspect_source())
+    return _standalone_cuda(text) if gpu.api == "cuda" else text
 
 
 def _lower(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
@@ -172,17 +160,31 @@ def _lower(module: tvm.IRModule, target: tvm.target.Target) -> tvm.IRModule:
         tirx.transform.VectorizeLoop(True),
         tirx.transform.UnrollLoop(),
         tirx.transform.SplitHostDevice(),
-        tirx.transform.Filter(lambda function: function.attrs["global_symbol"] == _KERNEL),
+        tirx.transform.Filter(lambda function: function.attrs["global_symbol"] == KERNEL),
         tirx.transform.LowerIntrin(),
     ]
     return tvm.ir.transform.Sequential(passes)(module)
 
 
-def _standalone_cuda(text: str, storage: str) -> str:
+def _standalone_cuda(text: str) -> str:
     """Replace TVM's preamble, which needs CUDA's headers and compiles slower than the kernel."""
-    preamble = _FLOAT16_PREAMBLE if storage == "float16" else ""
-    if "tunerlab_mma" in text:
-        preamble += _TENSOR_CORE_PREAMBLE
-    kernel = text[text.index('extern "C"') :]
+    start = re.search(r'^(extern "C"|.*__device__.* tvm_builtin_)', text, re.MULTILINE)
+    assert start is not None
+    kernel = text[start.start() :]  # with the helpers that TVM wrote for it
     # Unless the launch bounds say that one block a core will do, ptxas spills to fit a second.
-    return preamble + kernel.replace(f") {_KERNEL}", f", 1) {_KERNEL}")
+    return ptx.preamble(kernel) + kernel.replace(f") {KERNEL}", f", 1) {KERNEL}")
+
+
+def _with_dynamic_shared(text: str) -> str:
+    """Lay the shared arrays end to end in the memory of the launch, which may be far larger.
+
+    TVM's own pass for this would not align them as the warpgroups' instruction needs.
+    """
+    offset = 0
+    for found in re.finditer(r"__shared__ alignas\(16\) (\w+) (\w+)\[(\d+)\];", text):
+        element, name, length = found.groups()
+        pointer = f"{element}* {name} = ({element}*)launch_memory + {offset};"
+        if not offset:
+            pointer = f"{_LAUNCH_MEMORY}\n  {pointer}"
+        text, offset = text.replace(found[0], pointer), offset + int(length)
+    return text

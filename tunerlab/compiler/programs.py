@@ -10,14 +10,17 @@ import tvm_ffi
 from cachetools import LRUCache
 from tvm import s_tir, tirx
 
-from tunerlab.compiler import codegen, gpu, lowering
+from tunerlab.compiler import codegen, cross, gpu, lowering
 from tunerlab.core.arrays import aligned
 from tunerlab.core.sizes import Sizes, shape_at
+from tunerlab.operators.base import Operator
 from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.defined import plain_source
 from tunerlab.plans.plan import Buffer, Nest, Plan, buffers, stage_arguments
 from tunerlab.runtime.tvm_kernel import Kernel, share
 from tunerlab.runtime.tvm_target import tvm_target
 from tunerlab.spaces.fixed.peak import peak_plan
+from tunerlab.spaces.functions import describing
 from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.scheduled import ScheduledSpace
 from tunerlab.spaces.space import Config, Space
@@ -58,17 +61,19 @@ def peak(cpu: CpuTarget, dtype: str) -> tuple[Call, float]:
     return partial(Kernel(planned(plan, cpu), cpu.threads), *tensors), flops
 
 
-def build(space: Space, config: Config | None) -> tuple[tvm.runtime.Module, Plan | None]:
-    """Compile a config for a CPU. Return its module, and its plan if it has one.
+def plain_kernel(operator: Operator, cpu: CpuTarget) -> Kernel:
+    """Compile, as it is, the `PrimFunc` that is an operator's reference."""
+    if (source := plain_source(operator)) is None:
+        raise ValueError(f"{operator.name} has no reference to check its kernels by")
+    return checked_kernel(describing.as_module(tvm.ir.load_json(source)), cpu)
 
-    In a `ScheduledSpace`, a config of None stands for the unscheduled function.
-    """
+
+def build(space: Space, config: Config) -> tuple[tvm.runtime.Module, Plan | None]:
+    """Compile a config for a CPU. Return its module, and its plan if it has one."""
     if isinstance(space, PlannedSpace):
-        assert config is not None
         plan = space.plan(config)
         return planned(plan, space.cpu), plan
-    space = _as_scheduled(space)
-    module = space.module if config is None else space.schedule(config).mod
+    module = _as_scheduled(space).schedule(config).mod
     if isinstance(space.operator, Builtin):  # its kernel runs on the caller's tensors, uncopied
         module = module.clone()
         module["main"] = _unaligned(module["main"])
@@ -87,22 +92,32 @@ def _unaligned(function: tirx.PrimFunc) -> tirx.PrimFunc:
     return tirx.PrimFunc(list(parameters.values()), body, function.ret_type, function.attrs)
 
 
+def schedule(space: Space, config: Config) -> s_tir.Schedule:
+    """Return a config's schedule. A GPU's plan of two kernels has a function for each."""
+    if not isinstance(space, PlannedSpace):
+        return _as_scheduled(space).schedule(config)
+    plan = space.plan(config)
+    if not isinstance(space.target, GpuTarget):
+        return _schedule(plan)
+    first, *others = (gpu.schedule(plan, stage) for stage in plan.stages)
+    if not others:
+        return first
+    named = zip((stage.name for stage in plan.stages), (first, *others), strict=True)
+    functions = {name: sch.mod["main"].with_attr("global_symbol", name) for name, sch in named}
+    return s_tir.Schedule(tvm.IRModule(functions), enable_check=False)
+
+
 def listing(space: Space, config: Config, assembly: bool) -> str:
     """Return a config's scheduled TensorIR, or its assembly without the assembler's directives.
 
     For a GPU, `assembly` gives the CUDA or OpenCL source.
     """
-    if isinstance(space, PlannedSpace) and isinstance(space.target, GpuTarget):
-        plan = space.plan(config)
-        if assembly:
-            return "\n".join(gpu.source(plan, stage, space.target)[0] for stage in plan.stages)
-        return "\n".join(gpu.schedule(plan, stage).mod["main"].script() for stage in plan.stages)
-    if assembly:
-        lines = build(space, config)[0].inspect_source("asm").splitlines()
-        return "\n".join(line for line in lines if not line.startswith(("\t.", ".Ltmp")))
-    if isinstance(space, PlannedSpace):
-        return _schedule(space.plan(config)).mod["main"].script()
-    return _as_scheduled(space).schedule(config).mod["main"].script()
+    if not assembly:
+        return "\n".join(f.script() for f in schedule(space, config).mod.functions.values())
+    if isinstance(space.target, GpuTarget):
+        return "\n".join(launch.code for launch in cross.program(space, config).launches)
+    lines = build(space, config)[0].inspect_source("asm").splitlines()
+    return "\n".join(line for line in lines if not line.startswith(("\t.", ".Ltmp")))
 
 
 def fingerprint(space: PlannedSpace, config: Config) -> str:

@@ -48,7 +48,7 @@ def mismatch(result: np.ndarray, expected: np.ndarray, allowed: float) -> str | 
     """Describe how `result` is off by more than `allowed`, or return None if it is not."""
     if result.dtype.kind == "f":
         with np.errstate(invalid="ignore"):
-            error = result - expected
+            error = np.atleast_1d(result - expected)
         if np.abs(error, out=error).max(initial=0) <= allowed:
             return None
         wrong = ~np.isclose(result, expected, rtol=0, atol=allowed, equal_nan=True)

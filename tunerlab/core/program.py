@@ -20,6 +20,9 @@ class Launch(NamedTuple):
     arguments: Sequence[Any]
     blocks: Size = 1
     threads: int = 1
+    shared_bytes: int = 0  # that a GPU kernel is given at its launch, beyond what it declares
+    more_blocks: tuple[int, int] = (1, 1)  # along y and z
+    more_threads: tuple[int, int] = (1, 1)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,8 @@ class Program:
 
     launches: Sequence[Launch]
     scratch: Sequence[tuple[Size, str]]  # the length and dtype of each buffer between the launches
+    # The positions of a TVM function's outputs, which it may also read. A plan only writes its one.
+    updated: Sequence[int] = ()
 
     def map(self, change: Callable[[Any], Any]) -> "Program":
         """Return the program with `change(code)` as each launch's code, to compile or load it."""
@@ -36,7 +41,8 @@ class Program:
     def at(self, sample: Sizes) -> "Program":
         """Return the program for one shape, with its blocks and its scratch lengths as numbers."""
         launches = [x._replace(blocks=int(sizes.evaluate(x.blocks, sample))) for x in self.launches]
-        return Program(launches, [sizes.fixed(buffer, sample) for buffer in self.scratch])
+        scratch = [sizes.fixed(buffer, sample) for buffer in self.scratch]
+        return replace(self, launches=launches, scratch=scratch)
 
     def bound(self, values: Sequence[Any]) -> list[Launch]:
         """Return the launches, with each argument's position replaced by that item of `values`."""
@@ -46,9 +52,9 @@ class Program:
         """Serialise a program whose code is text."""
         launches = [sizes.to_json(launch) for launch in self.launches]
         scratch = [sizes.to_json(buffer) for buffer in self.scratch]
-        return json.dumps([launches, scratch])
+        return json.dumps([launches, scratch, self.updated])
 
     @classmethod
     def from_json(cls, text: str) -> "Program":
-        launches, scratch = sizes.from_json(json.loads(text))
-        return cls([Launch(*fields) for fields in launches], scratch)
+        launches, *rest = sizes.from_json(json.loads(text))
+        return cls([Launch(*fields) for fields in launches], *rest)

@@ -34,9 +34,10 @@ def _group_columns(batch: Candidates, group: str) -> np.ndarray:
     return features[:, 1:] if group == "cost" else features
 
 
-def default_groups(space: Space) -> tuple[str, ...]:
-    """Return the groups that a learned model reads by default: all but the analytic cost."""
-    return tuple(sorted(space.offers - {"cost"}))
+def default_groups(space: Space, history: Iterable[Candidates] = ()) -> tuple[str, ...]:
+    """Return the groups that a learned model reads by default: all that the space and its history
+    both have, but for the analytic cost."""
+    return tuple(sorted(space.offers.intersection(*(t.space.offers for t in history)) - {"cost"}))
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def from_history(
     def weight(trials: Trials) -> float:
         return likeness(trials.space, space) ** constants.likeness_power
 
-    is_pooled = "plan" in space.offers or any(map(is_same_device, history))
+    is_pooled = "cost" in space.offers or any(map(is_same_device, history))
     by_device: dict[str, list[Trials]] = {}
     for trials in sorted(history, key=weight, reverse=True):
         device = "" if is_pooled else trials.space.hardware.name

@@ -32,6 +32,12 @@ class NeedsFeatures(Protocol, metaclass=DuckTyped):
 
 
 @runtime_checkable
+class ChoosesFeatures(Protocol, metaclass=DuckTyped):
+    def reads(self, space: Space) -> Sequence[str]:
+        """Return the groups of features that it reads in a space, if that is more than `needs`."""
+
+
+@runtime_checkable
 class Pretrained(Protocol, metaclass=DuckTyped):
     @property
     def pretrained(self) -> bool:
@@ -85,3 +91,9 @@ class Optimistic(Protocol, metaclass=DuckTyped):
 
 def features_needed(model: CostModel) -> tuple[str, ...]:
     return tuple(model.needs) if isinstance(model, NeedsFeatures) else ()
+
+
+def features_read(model: CostModel, space: Space) -> tuple[str, ...]:
+    return (
+        tuple(model.reads(space)) if isinstance(model, ChoosesFeatures) else features_needed(model)
+    )

@@ -68,14 +68,13 @@ class NeuralModel:
     def share_through(self, store: dict[Any, Any]) -> None:
         self._learners = store
 
-    def _groups(self, space: Space) -> tuple[str, ...]:
+    def reads(self, space: Space) -> tuple[str, ...]:
         return self._chosen_groups or default_groups(space)
 
     def learn(self, history: Sequence[Trials], space: Space) -> None:
         seed, steps = int(self._rng.integers(1 << 32)), self.pretraining_steps
-        self._start_from(
-            pretraining.pretrain(self.encoder, self._groups(space), tuple(history), steps, seed)
-        )
+        groups = self._chosen_groups or default_groups(space, history)
+        self._start_from(pretraining.pretrain(self.encoder, groups, tuple(history), steps, seed))
 
     def load_bundled(self) -> bool:
         if self._chosen_groups or not pretraining.path_of(self.encoder).exists():
@@ -95,7 +94,7 @@ class NeuralModel:
         space = trials.space
         if (key := (space.operator.family, *space.knobs)) not in self._learners:
             sample = Candidates.spread_over(space) + trials
-            featuriser = pretraining.featuriser_for(self.encoder, self._groups(space), [sample])
+            featuriser = pretraining.featuriser_for(self.encoder, self.reads(space), [sample])
             network = pretraining.untrained(self.encoder, featuriser, self._rng)
             self._learners[key] = Learner(featuriser, network, Adam(network.parameters()))
         return self._learners[key]

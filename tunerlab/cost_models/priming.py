@@ -10,6 +10,7 @@ from tunerlab.cost_models.interface import (
     LearnsFromHistory,
     Pretrained,
     ShipsWeights,
+    features_needed,
 )
 from tunerlab.cost_models.prior import Prior, bundled, has_cpu_plans
 from tunerlab.features.candidates import Trials
@@ -35,6 +36,8 @@ def prime(
             if isinstance(model, ShipsWeights) and model.load_bundled():
                 return True
             history = _bundled_history(space)
+        # A stored template has no loop features, unless its code is at hand.
+        history = [t for t in history or () if t.space.offers.issuperset(features_needed(model))]
         if history:
             model.learn(history, space)
             return True

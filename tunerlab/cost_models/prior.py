@@ -59,7 +59,7 @@ def _sample_weights(trials: Trials) -> np.ndarray:
 
 def has_cpu_plans(space: Space) -> bool:
     """Return whether a space is of the kind that a saved prior can predict."""
-    return "plan" in space.offers and isinstance(space.target, CpuTarget)
+    return "cost" in space.offers and isinstance(space.target, CpuTarget)
 
 
 def teachers(history: Iterable[Trials]) -> list[Trials]:

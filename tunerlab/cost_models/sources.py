@@ -25,11 +25,11 @@ def relevant(tasks: Iterable[Task], space: Space) -> tuple[Trials, ...]:
 def applies(source: Space, target: Space) -> bool:
     """Return whether trials in `source` say anything about `target`.
 
-    A target with plans learns from any source that has plans for the same kind of device. One
-    without learns from a source with the same knobs, or of its family with several of them.
+    One of TunerLab's tiled products learns from any other on the same kind of device. Any other
+    target learns from a source with the same knobs, or of its family with several of them.
     """
-    if "plan" in target.offers:
-        return "plan" in source.offers and type(source.target) is type(target.target)
+    if "cost" in target.offers:
+        return "cost" in source.offers and type(source.target) is type(target.target)
     is_same_family = source.operator.family == target.operator.family
     shared_knobs = source.knobs.keys() & target.knobs.keys()
     return source.knobs.keys() == target.knobs.keys() or (is_same_family and len(shared_knobs) > 1)

@@ -48,7 +48,8 @@ class BoostedTrees:
 
     def learn(self, history: Sequence[Trials], space: Space) -> None:
         weights = tuple(likeness(trials.space, space) ** _LIKENESS_POWER for trials in history)
-        self._global_model = _train_global(tuple(history), weights, self._groups(space), self.loss)
+        groups = self.needs or default_groups(space, history)
+        self._global_model = _train_global(tuple(history), weights, groups, self.loss)
 
     def adopt(self, prior: Prior) -> None:
         self._global_model = prior
@@ -68,11 +69,11 @@ class BoostedTrees:
             scores = scores + self._local_model(self._features(candidates))
         return scores
 
-    def _groups(self, space: Space) -> tuple[str, ...]:
+    def reads(self, space: Space) -> tuple[str, ...]:
         return self.needs or default_groups(space)
 
     def _features(self, batch: Candidates) -> np.ndarray:
-        return batch.features(*self._groups(batch.space))
+        return batch.features(*self.reads(batch.space))
 
     def _base_margin(self, batch: Candidates) -> np.ndarray:
         """Return the global model's weighted scores, which the local trees add to."""

@@ -68,7 +68,7 @@ def _shared(key: Hashable, build: Callable[[], Code]) -> Code:
 def _build_tuned(space: Space, config: Config, gpu_index: int) -> Code:
     from tunerlab.compiler import cross, programs
 
-    if isinstance(space, PlannedSpace) and isinstance(space.hardware, GpuTarget):
+    if isinstance(space.hardware, GpuTarget):
         api, source = space.hardware.api, cross.program(space, config).to_json()
         return CODES[api](source, dict(config), api, 0, gpu_index)
     return _cpu_code(programs.build(space, config)[0], dict(config), space.cpu)

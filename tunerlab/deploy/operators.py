@@ -42,17 +42,19 @@ def in_pytorch(
 
 
 def for_primfunc(
-    space: Space, choice: Choice, ranking: Ranking | None, is_remote: bool
+    space: Space, choice: Choice, ranking: Ranking | None, is_remote: bool, index: int
 ) -> PrimFuncExecutable:
-    """Each trial was checked against the unscheduled function, and there are no other weights."""
+    """Each trial was checked against the reference, and there are no other weights."""
     if is_remote:
         report = _remote_report(space, ranking)
     else:
-        report = "a TVM kernel that matches the unscheduled function"
+        report = f"a TVM kernel that matches {space.operator.baseline_name}"
+    kernels = building.build(space, choice, {}, index)
     return PrimFuncExecutable(
-        kernels=building.build(space, choice, {}),
+        kernels=kernels,
         report=report,
         target=space.target,
+        device=kernels.codes[0].torch_device,
         latency_s=ranking.chosen_s[0] if ranking else math.nan,
     )
 

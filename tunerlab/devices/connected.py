@@ -7,8 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tunerlab.core import timing
-from tunerlab.operators.base import Computation, Operator
-from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.base import Computation
 from tunerlab.runtime.connection import DeviceConnection
 from tunerlab.spaces.registry import space_for
 from tunerlab.spaces.space import Space
@@ -32,8 +31,6 @@ class ConnectedDevice(ABC):
     index = 0
 
     def space(self, operator: Computation) -> Space:
-        if isinstance(operator, Operator) and not isinstance(operator, Builtin):
-            raise ValueError(f"a PrimFunc is tuned on this CPU or a cluster's, not on {self!r}")
         return space_for(operator, self.hardware)
 
     def runner(self, space: Space, context: MeasureContext) -> Runner:

@@ -14,7 +14,7 @@ from tunerlab.spaces.gpu.blocking import FRAGMENT, Blocking
 from tunerlab.targets.gpus import GpuTarget
 
 _CPU_CYCLES = 2  # a GPU's cycle, in those of the nominal CPU that costs are counted in
-_TENSOR_RATE = 1024  # a core's multiply-adds in a cycle
+_TENSOR_RATE, _WARPGROUP_RATE = 1024, 2048  # a core's multiply-adds in a cycle
 _SCHEDULERS = 4  # each issues a warp's instruction in a cycle
 _SHARED_RATE, _L2_RATE, _MEMORY_RATE = 128, 32, 10  # bytes a cycle, for one core
 _SECTOR_BYTES = 32  # the least that a load brings in
@@ -42,7 +42,7 @@ def cycles(blocking: Blocking, gpu: GpuTarget) -> list[Size]:
     steps, blocks = blocking.steps, blocking.blocks
     copying, multiplying = _copying(blocking), _multiplying(blocking, gpu)
     warps = ceil_div(blocking.threads, gpu.warp)
-    iterations = blocking.tile_k / (FRAGMENT if blocking.on_tensor_cores else 1) / blocking.unroll
+    iterations = blocking.tile_k / blocking.depth / blocking.unroll
     instructions = multiplying.instructions + copying.instructions + 3 * iterations + 10
 
     # The cycles for which one step of one block occupies each unit of a core.
@@ -62,11 +62,15 @@ def cycles(blocking: Blocking, gpu: GpuTarget) -> list[Size]:
     alone = np.maximum(busy, thread)
     step = np.where(
         blocking.buffers > 1,
-        _soft_max(alone, _GLOBAL_LATENCY),
+        _soft_max(alone, _GLOBAL_LATENCY / np.maximum(blocking.steps_ahead, 1)),
         alone + _GLOBAL_LATENCY + _BARRIER_CYCLES,
     )
     resident = gpu.resident_blocks(blocking.threads, blocking.registers, blocking.shared_bytes)
-    wave = steps * (step + _BARRIER_CYCLES) + _GLOBAL_LATENCY * blocking.buffers + storing
+    wave = (
+        steps * (step + _BARRIER_CYCLES)
+        + _GLOBAL_LATENCY * np.minimum(blocking.buffers, 2)
+        + storing
+    )
     latency_bound = ceil_div(blocks_per_core, resident) * wave
 
     memory_bound = _memory_cycles(blocking, gpu)
@@ -86,7 +90,7 @@ def _soft_max(*limits: Size) -> Size:
 def _copying(blocking: Blocking) -> _Copying:
     instructions = l2_bytes = shared_bytes = 0
     for panel in blocking.panels:
-        is_transposed = panel.along_k != blocking.on_tensor_cores
+        is_transposed = panel.along_k != panel.shared_along_k
         addressing = 9 if panel.operand.gathers else 3
         stores = panel.vector if is_transposed else 1
         size = panel.rows * blocking.tile_k * blocking.itemsize
@@ -101,6 +105,12 @@ def _copying(blocking: Blocking) -> _Copying:
 def _multiplying(blocking: Blocking, gpu: GpuTarget) -> _Multiplying:
     tile_k, sums = blocking.tile_k, blocking.sums
     work = np.maximum(blocking.threads, gpu.warp) * sums * tile_k
+    if blocking.by_warpgroups:
+        products = blocking.left.tile / 2 * tile_k / FRAGMENT
+        size = (64 + 4 * blocking.right.tile) * FRAGMENT * blocking.itemsize
+        return _Multiplying(
+            8 * products, products * size / _SHARED_RATE / 4, work / _WARPGROUP_RATE
+        )
     if blocking.on_tensor_cores:
         loads = (blocking.left.tile / 2 + blocking.right.tile / 4) * tile_k / FRAGMENT
         return _Multiplying(loads + sums / 4 * tile_k / FRAGMENT, 4 * loads, work / _TENSOR_RATE)
@@ -108,7 +118,7 @@ def _multiplying(blocking: Blocking, gpu: GpuTarget) -> _Multiplying:
     loads, shared_cycles = 0.0, 0.0
     # Threads that read the same vector share one read.
     for panel, distinct in zip(blocking.panels, (gpu.warp / warp_width, warp_width), strict=True):
-        vector = blocking.shared_vector(panel)
+        vector = blocking.depth if panel.shared_along_k else blocking.run(panel)
         count, size = panel.tile / vector * tile_k, vector * blocking.itemsize
         per_load = np.maximum(distinct * size / _SHARED_RATE, np.maximum(size / 8, 1))
         loads, shared_cycles = loads + count, shared_cycles + count * per_load

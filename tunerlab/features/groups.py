@@ -9,8 +9,8 @@ import numpy as np
 
 from tunerlab.features import cpu_cost, gpu_cost
 from tunerlab.features.access import AccessPattern
-from tunerlab.features.main_statement import main_statement
-from tunerlab.plans.plan import Plan, accesses
+from tunerlab.features.main_statement import Placed, heaviest_statement, main_statement
+from tunerlab.plans.plan import accesses
 from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.space import Space
 from tunerlab.targets.specs import FAMILIES
@@ -59,10 +59,10 @@ def loops(space: Space, rows: np.ndarray) -> np.ndarray:
     A shallower chain is padded with zeros, and a deeper one loses its outermost loops.
     """
     table = np.zeros((len(rows), LOOPS, PER_LOOP), np.float32)
+    choose = main_statement if "cost" in space.offers else heaviest_statement
     for positions, joint_plan in space.plans(rows):
-        table[positions] = np.log2(1 + _loop_features(joint_plan, len(positions))).transpose(
-            2, 0, 1
-        )
+        features = _loop_features(choose(joint_plan.statements()), len(positions))
+        table[positions] = np.log2(1 + features).transpose(2, 0, 1)
     return table
 
 
@@ -71,9 +71,9 @@ def _buffer_columns(buffer: int) -> range:
     return range(_FIRST_BUFFER + 3 * buffer, _FIRST_BUFFER + 3 * (buffer + 1))
 
 
-def _loop_features(joint_plan: Plan, configs: int) -> np.ndarray:
+def _loop_features(placed: Placed, configs: int) -> np.ndarray:
     """Return the features before their logarithm, shaped (LOOPS, PER_LOOP, configs)."""
-    chain, statement = main_statement(joint_plan.statements())
+    chain, statement = placed
     chain = chain[-LOOPS:]
     features = np.zeros((LOOPS, PER_LOOP, configs), np.float32)
     by_loop = features[: len(chain)][::-1]  # a view in the chain's order, outermost first

@@ -106,13 +106,14 @@ def _read_model(source: nn.Module | ExportedProgram, inputs: Any, dynamic_shapes
 
 def _read_computation(source: Any, example_inputs: Any, dynamic_shapes: Any) -> Workload:
     if "tvm" in sys.modules and isinstance(source, sys.modules["tvm"].runtime.Object):
-        from tunerlab.spaces.generated import describe
+        from tunerlab.spaces.functions.describing import describe
 
         source = describe(source)
     if not isinstance(source, Computation):
         raise TypeError(
             f"cannot tune a {type(source).__name__}; expected a torch.nn.Module, an operator "
-            "from tl.ops, a TVM PrimFunc, or an ExportedProgram or the path of its .pt2 file"
+            "from tl.ops, a tl.template, a TVM PrimFunc, or an ExportedProgram or the path of its "
+            ".pt2 file"
         )
     if dynamic_shapes is not None:
         source = _with_ranges(source, dynamic_shapes)

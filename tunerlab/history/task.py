@@ -13,8 +13,7 @@ from tunerlab.core import trial
 from tunerlab.core.trial import Trial
 from tunerlab.features.candidates import Trials
 from tunerlab.history.records import Ranking
-from tunerlab.operators.base import Computation
-from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.base import Computation, Operator
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.registry import space_for
 from tunerlab.spaces.space import key_of
@@ -82,7 +81,7 @@ class Task:
     def space(self) -> RecordedSpace:
         """The space of the recorded configs."""
         hardware, template = self.origin.hardware, None
-        if hardware and isinstance(self.operator, Builtin):
+        if hardware and isinstance(self.operator, Operator):
             template = space_for(self.operator, hardware)
         configs = [record.config for record in self.records]
         return RecordedSpace(self.operator, self.specs, configs, template, self.sampling)

@@ -24,7 +24,7 @@ def _buildable(space: Space) -> Space:
 def _largest_shape(space: Space) -> PlannedSpace:
     buildable = _buildable(space)
     if not isinstance(buildable, PlannedSpace):
-        raise EmptyError("MetaSchedule's spaces have no plans. TensorIR shows this trial's loops.")
+        raise EmptyError("Only TunerLab's own products have a picture. The code shows these loops.")
     return buildable.parts[-1]
 
 
@@ -39,7 +39,25 @@ def tiling(space: Space, config: Mapping[str, Any]) -> Cover:
 
 def loop_nest(space: Space, config: Mapping[str, Any]) -> str:
     """Return the plan's loops as pseudocode; for a range of shapes, at its largest."""
-    return "\n".join(listing.loop_nest(_largest_shape(space).plan(dict(config))))
+    if isinstance(buildable := _buildable(space), PlannedSpace):
+        return "\n".join(listing.loop_nest(buildable.parts[-1].plan(dict(config))))
+    from tunerlab.spaces.functions.loop_nests import plan_of  # imports TVM
+
+    return "\n".join(listing.loop_nest(plan_of(_schedule(space, config).mod["main"])))
+
+
+def _schedule(space: Space, config: Mapping[str, Any]) -> Any:
+    from tunerlab.compiler import programs  # imports TVM
+
+    try:
+        return programs.schedule(_buildable(space), dict(config))
+    except (ValueError, RuntimeError) as error:
+        raise EmptyError(f"This trial has no schedule: {str(error)[-500:]}") from None
+
+
+def trace(space: Space, config: Mapping[str, Any]) -> str:
+    """Return the schedule's steps, as Python."""
+    return str(_schedule(space, config).trace)
 
 
 def tensor_ir(space: Space, config: Mapping[str, Any]) -> str:
@@ -53,7 +71,7 @@ def assembly(space: Space, config: Mapping[str, Any]) -> str:
 
 
 def _compiler_listing(space: Space, config: Mapping[str, Any], is_assembly: bool) -> str:
-    buildable: Any = _buildable(space)
     from tunerlab.compiler import programs  # imports TVM
 
-    return programs.listing(buildable, dict(config), is_assembly)
+    _schedule(space, config)  # which says why a trial has none
+    return programs.listing(_buildable(space), dict(config), is_assembly)

@@ -12,7 +12,7 @@ from tunerlab.measure.process import CancelledError, Worker, WorkerError
 from tunerlab.measure.worker_pool import WorkerPool
 from tunerlab.spaces.space import Config
 
-_LOAD_TIMEOUT_S = 600  # loading runs the unscheduled function once, which may be very slow
+LOAD_TIMEOUT_S = 600  # loading runs the unscheduled function once, which may be very slow
 _DROP_TIMEOUT_S = 30
 
 
@@ -44,7 +44,7 @@ def load_task(
         if request.task in worker.tasks:
             return
         try:
-            reply = worker.call(request, _LOAD_TIMEOUT_S, cancelled)
+            reply = worker.call(request, LOAD_TIMEOUT_S, cancelled)
         except WorkerError as error:
             raise RuntimeError(f"a worker could not take on the task: {error}") from None
         worker.tasks[request.task] = set()

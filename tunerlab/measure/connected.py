@@ -9,18 +9,20 @@ from typing import Any
 
 from tunerlab.core.program import Program
 from tunerlab.core.trial import Measurement
-from tunerlab.measure import pickling
+from tunerlab.measure import building
 from tunerlab.measure.connection_evaluator import Connectable
 from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Cancelled, DeviceLostError
-from tunerlab.measure.messages import Load
+from tunerlab.measure.messages import CallFunction, Load, Pickled
 from tunerlab.measure.pooled import PooledRunner, PyTorchTimer
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
-from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.base import Operator
 from tunerlab.spaces.space import Config, Space, key_of
+from tunerlab.targets import cpus
 
 _BUILDER = "tunerlab.compiler.cross:Builder"
+_PLAIN_CASE = "tunerlab.measure.evaluator:plain_case"
 _EVALUATOR = "tunerlab.measure.connection_evaluator:ConnectionEvaluator"
 # A remote device serves one connection at a time. So that others get theirs, ours is closed once
 # it is this old, and whenever the session stays away this long after a round.
@@ -63,10 +65,20 @@ class ConnectedRunner(PooledRunner):
     @cached_property
     def _cases(self) -> list[cases.Case]:
         """They are kept, as each new connection needs them."""
-        return self._make_cases()
+        found = cases.for_each_sample(self._operator)
+        if not found[0].expected:  # a plain build gives them, and it runs on this CPU
+            self.pool.spawn()
+            request = CallFunction(
+                _PLAIN_CASE, (Pickled.of(self._operator), found[0], cpus.detect())
+            )
+            try:
+                return [self.pool.workers[0].call(request, building.LOAD_TIMEOUT_S)]
+            except WorkerError as error:  # it is no trial's fault
+                raise RuntimeError(f"the reference could not be run on this CPU: {error}") from None
+        return found
 
     def _load_request(self) -> tuple[Load, int]:
-        space, device = map(pickling.for_workers, (self._space, self._device))
+        space, device = map(Pickled.of, (self._space, self._device))
         return Load(self._task, _BUILDER, (space, device)), 0
 
     def _build_one(self, worker: Worker, config: Config, cancelled: Cancelled) -> None:
@@ -86,7 +98,7 @@ class ConnectedRunner(PooledRunner):
             if self._task in worker.tasks:
                 return worker
             time.sleep(wait_s)
-            space, device = map(pickling.for_workers, (self._space, self._device))
+            space, device = map(Pickled.of, (self._space, self._device))
             request = Load(self._task, _EVALUATOR, (space, self._cases, device))
             try:
                 worker.call(request, self.connect_timeout_s, cancelled)
@@ -133,7 +145,7 @@ class ConnectedRunner(PooledRunner):
             return super()._check_and_time(key, cancelled)  # the connection may have dropped
         return result
 
-    def _make_pytorch_timers(self, operator: Builtin) -> list[PyTorchTimer]:
+    def _make_pytorch_timers(self, operator: Operator) -> list[PyTorchTimer]:
         if not (torch_device := self._device.torch_device):
             return []
         calls = cases.references(operator, torch_device)

@@ -4,18 +4,19 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from cachetools import LRUCache
 
 from tunerlab.core import timing
 from tunerlab.core.program import Launch, Program
-from tunerlab.operators.cases import Case
+from tunerlab.operators.base import Operator
+from tunerlab.operators.cases import Case, arguments
 from tunerlab.plans.packing import Packer
 from tunerlab.runtime.connection import ComparesOnDevice, DeviceConnection, Memory
 from tunerlab.spaces.planned import PlannedSpace
-from tunerlab.spaces.space import Config
+from tunerlab.spaces.space import Config, Space
 
 _MAX_CALLS = 200  # in one timing
 _CACHED_BYTES = 96 << 20  # of packed weights that stay on the device for later kernels
@@ -37,7 +38,8 @@ class Connectable(Protocol):
 
 @dataclass(frozen=True)
 class _Kernel:
-    launches: list[list[Launch]]  # for each sampled shape, with their arguments bound
+    programs: list[Program]  # for each sampled shape
+    constants: list[Memory]
     scratch: list[Memory]
 
 
@@ -46,13 +48,17 @@ class ConnectionEvaluator:
 
     unscheduled_s: float | None = None
 
-    def __init__(self, space: PlannedSpace, cases: Sequence[Case], device: Connectable) -> None:
+    def __init__(self, space: Space, cases: Sequence[Case], device: Connectable) -> None:
+        assert isinstance(space.operator, Operator)
         self._space, self._cases, self._packer = space, cases, Packer(cases[0].weights)
         self._connection = connection = device.connect()
-        self._comparer = connection if isinstance(connection, ComparesOnDevice) else None
-        self._dtype = space.operator.dtype
-        self._inputs = [list(map(connection.upload, case.inputs)) for case in cases]
-        self._outputs = [connection.allocate(case.expected[0].size, self._dtype) for case in cases]
+        self._parameters, self._is_planned = (
+            space.operator.parameters,
+            isinstance(space, PlannedSpace),
+        )
+        can_compare = self._is_planned and isinstance(connection, ComparesOnDevice)
+        self._comparer: Any = connection if can_compare else None
+        self._tensors = list(map(self._place, cases))  # by sampled shape, and then by parameter
         self._kernels: dict[Hashable, _Kernel] = {}
         self._latest_s: dict[tuple[Hashable, int], float] = {}  # by kernel and sampled shape
         # The key is the array's id, which stays unique as the entry keeps the array alive. One
@@ -61,25 +67,35 @@ class ConnectionEvaluator:
             _CACHED_BYTES, getsizeof=lambda entry: min(entry[0].nbytes, _CACHED_BYTES)
         )
 
+    def _place(self, case: Case) -> list[Memory]:
+        """Return the device's memory for each parameter."""
+        upload, allocate = self._connection.upload, self._connection.allocate
+        if not self._is_planned:
+            return list(map(upload, arguments(self._parameters, case.inputs)))
+        return [
+            *map(upload, case.inputs),
+            allocate(case.expected[0].size, self._parameters[-1].dtype),
+        ]
+
+    def _launches(self, key: Hashable, sample: int) -> list[Launch]:
+        kernel, sizes = self._kernels[key], self._space.operator.samples[sample].values()
+        values = [*self._tensors[sample], *kernel.constants, *kernel.scratch, *sizes]
+        return kernel.programs[sample].bound(values)
+
     def install(
         self, key: Hashable, config: Config, program: Program, keep: Collection[Hashable]
     ) -> None:
         """Load a program onto the device under `key`, and free all others but `keep`."""
         self._kernels = {other: kernel for other, kernel in self._kernels.items() if other in keep}
-        samples = self._space.operator.samples
-        constants = list(map(self._upload_constant, self._packer(self._space.plan(config))))
+        space, samples = self._space, self._space.operator.samples
+        packed = self._packer(space.plan(config)) if isinstance(space, PlannedSpace) else []
+        constants = list(map(self._upload_constant, packed))
         loaded = program.map(self._connection.load)
         by_sample = list(map(loaded.at, samples))
         # The shapes share each scratch buffer, at the largest length that any of them needs.
         needs = zip(*(shaped.scratch for shaped in by_sample), strict=True)
         scratch = [self._connection.allocate(*max(need)) for need in needs]
-        launches = [
-            shaped.bound([*inputs, output, *constants, *scratch, *sizes.values()])
-            for shaped, sizes, inputs, output in zip(
-                by_sample, samples, self._inputs, self._outputs, strict=True
-            )
-        ]
-        self._kernels[key] = _Kernel(launches, scratch)
+        self._kernels[key] = _Kernel(by_sample, constants, scratch)
 
     def _upload_constant(self, array: np.ndarray) -> Memory:
         # Many configs share a layout, and sending it may take longer than all else in a trial.
@@ -96,7 +112,7 @@ class ConnectionEvaluator:
         for sample, best_s in enumerate(np.broadcast_to(bests_s, count)):
             if mismatch := self.check(key, sample):
                 return [], mismatch
-            first_s = self._connection.time(self._kernels[key].launches[sample], 1)
+            first_s = self._connection.time(self._launches(key, sample), 1)
             self._latest_s[key, sample] = first_s
             timer = partial(self._graded_timer, key, sample)
             latencies_s.append(timing.adaptive_latency(timer, first_s, best_s, count))
@@ -107,20 +123,30 @@ class ConnectionEvaluator:
 
     def check(self, key: Hashable, sample: int) -> str | None:
         """Run a kernel on one sampled shape, and return what is wrong with its output, if any."""
-        kernel, case, output = self._kernels[key], self._cases[sample], self._outputs[sample]
-        launches, expected = kernel.launches[sample], case.expected[0]
-        for memory in (output, *kernel.scratch):
-            self._connection.fill_nan(memory)  # so that no kernel passes on leftovers
-        self._connection.run(launches)
-        if self._comparer and self._comparer.agrees(launches[0], output, expected, case.allowed[0]):
+        case, tensors, connection = self._cases[sample], self._tensors[sample], self._connection
+        positions = [i for i, parameter in enumerate(self._parameters) if parameter.is_output]
+        # No kernel may pass on leftovers. A TVM function may read its outputs, so it gets new ones.
+        for memory in self._kernels[key].scratch:
+            connection.fill_nan(memory)
+        if self._is_planned:
+            connection.fill_nan(tensors[-1])
+        else:
+            initial = arguments(self._parameters, case.inputs)
+            for position in positions:
+                tensors[position] = connection.upload(initial[position])
+        connection.run(launches := self._launches(key, sample))
+        comparison = launches[0], tensors[-1], case.expected[0], case.allowed[0]
+        if self._comparer and self._comparer.agrees(*comparison):
             return None
-        result = np.empty(expected.size, self._dtype)
-        self._connection.read(output, result)
-        return case.mismatch([result.reshape(expected.shape)])
+        results = []
+        for position, expected in zip(positions, case.expected, strict=True):
+            results.append(np.empty(expected.shape, self._parameters[position].dtype))
+            connection.read(tensors[position], results[-1].reshape(-1))
+        return case.mismatch(results)
 
     def time(self, key: Hashable, seconds: float, sample: int = 0) -> float:
         """Return a kernel's latency over as many calls as fit in `seconds`."""
-        launches = self._kernels[key].launches[sample]
+        launches = self._launches(key, sample)
         known_s = self._latest_s.get((key, sample)) or self._connection.time(launches, 1)
         count = min(math.ceil(seconds / known_s), _MAX_CALLS)
         self._latest_s[key, sample] = self._connection.time(launches, count)

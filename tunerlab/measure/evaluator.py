@@ -12,20 +12,21 @@ from tunerlab.core import timing
 from tunerlab.core.sizes import Sizes
 from tunerlab.measure.cache_state import Call, InModelCall
 from tunerlab.operators import cases
-from tunerlab.operators.base import Operator
+from tunerlab.operators.base import Computation, Operator
 from tunerlab.operators.builtin import Builtin
 from tunerlab.plans.packing import Packer
 from tunerlab.runtime import tvm_kernel
 from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.space import Config, Space
+from tunerlab.targets.cpus import CpuTarget
 
 
 class _Sample:
     """The arrays that kernels run on for one sampled shape."""
 
-    def __init__(self, part: Space, case: cases.Case) -> None:
-        assert isinstance(part.operator, Operator)
-        self.case, self._parameters = case, part.operator.parameters
+    def __init__(self, operator: Computation, case: cases.Case) -> None:
+        assert isinstance(operator, Operator)
+        self.case, self._parameters = case, operator.parameters
         self._arrays = cases.arguments(self._parameters, case.inputs)
         self.arguments = list(map(tvm_kernel.share, self._arrays))
         pairs = zip(self._arrays, self._parameters, strict=True)
@@ -33,8 +34,15 @@ class _Sample:
         # What the outputs hold before a check. NaN shows up an output that a kernel fails to
         # write, but a bare function may read its outputs, so those get their first contents back.
         self._initial_outputs: list[np.ndarray | float] = (
-            [np.nan] if case.expected else [output.copy() for output in self.outputs]
+            [np.nan] if isinstance(operator, Builtin) else [out.copy() for out in self.outputs]
         )
+
+    def run_plain(self, operator: Operator, cpu: CpuTarget) -> tuple[Call, float]:
+        """Take the expected outputs from the reference's plain build. Return its call and time."""
+        call = partial(programs.plain_kernel(operator, cpu), *self.arguments)
+        latency_s = timing.time_call(call)
+        self.case = cases.with_expected(self.case, self.outputs, operator.reduction_extent)
+        return call, latency_s
 
     def check(self, call: Call) -> tuple[float, str | None]:
         """Return the time of one call, and what was wrong with its outputs, if anything."""
@@ -54,30 +62,26 @@ class _Sample:
 class Evaluator:
     """`kernels` has each candidate under its key, as a call for each sampled shape.
 
-    An operator that is not a `Builtin` has no counterpart in PyTorch. Its unscheduled function
-    gives the expected outputs, and is kept under the key None.
+    Where a case has no expected outputs, the reference is a `PrimFunc`. Its plain build gives
+    them, and is kept under the key None.
     """
 
     def __init__(self, space: Space, sample_cases: Sequence[cases.Case]) -> None:
         operator = space.operator
         assert isinstance(operator, Operator)
         self._space, self._packer = space, Packer(sample_cases[0].weights)
-        self._samples = list(map(_Sample, space.parts, sample_cases))
+        self._samples = list(map(_Sample, (part.operator for part in space.parts), sample_cases))
         self._builder = programs.StagedBuilder(space.cpu)
         self.kernels: dict[Hashable, list[Call]] = {}
         self.unscheduled_s: float | None = None
-        if not isinstance(operator, Builtin):
-            self.build(None, None, ())
-            self.unscheduled_s = timing.time_call(self.kernels[None][0])
-            sample = self._samples[0]
-            sample.case = cases.with_expected(
-                sample.case, sample.outputs, operator.reduction_extent
-            )
+        if not sample_cases[0].expected:
+            call, self.unscheduled_s = self._samples[0].run_plain(operator, space.cpu)
+            self.kernels[None] = [call]
 
-    def build(self, key: Hashable, config: Config | None, keep: Collection[Hashable]) -> None:
+    def build(self, key: Hashable, config: Config, keep: Collection[Hashable]) -> None:
         """Compile a config and keep it under `key`, and free all others but `keep`."""
         self.kernels = {other: calls for other, calls in self.kernels.items() if other in keep}
-        if config is not None and isinstance(self._space, PlannedSpace):
+        if isinstance(self._space, PlannedSpace):
             self.kernels[key] = self._build_planned(self._space, config)
         else:
             self.kernels[key] = [self._build_scheduled(config)]
@@ -98,7 +102,7 @@ class Evaluator:
 
         return list(map(call_for, self._samples, operator.samples))
 
-    def _build_scheduled(self, config: Config | None) -> Call:
+    def _build_scheduled(self, config: Config) -> Call:
         module, _ = programs.build(self._space, config)
         kernel = tvm_kernel.Kernel(module, self._space.cpu.threads)
         return partial(kernel, *self._samples[0].arguments)
@@ -144,6 +148,13 @@ class Evaluator:
     def release_caches(self) -> None:
         self._packer.clear_cache()
         self._builder.clear_cache()
+
+
+def plain_case(operator: Operator, case: cases.Case, cpu: CpuTarget) -> cases.Case:
+    """Return a case with the outputs that the reference's plain build gives on this CPU."""
+    sample = _Sample(operator, case)
+    sample.run_plain(operator, cpu)
+    return sample.case
 
 
 def _wait_for_idle_threads() -> None:

@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 from tunerlab.core import timing
-from tunerlab.measure import pickling
 from tunerlab.measure.interface import Cancelled
-from tunerlab.measure.messages import Load
+from tunerlab.measure.messages import Load, Pickled
 from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, SequenceTimer
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
-from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.base import Operator
 from tunerlab.pytorch.threads import pytorch_threads
 from tunerlab.spaces.space import Config, key_of
 
@@ -25,8 +24,8 @@ class LocalRunner(PooledRunner):
     _peak_flops = 0.0
 
     def _load_request(self) -> tuple[Load, int]:
-        sample_cases = self._make_cases()
-        request = Load(self._task, _EVALUATOR, (pickling.for_workers(self._space), sample_cases))
+        sample_cases = cases.for_each_sample(self._operator)
+        request = Load(self._task, _EVALUATOR, (Pickled.of(self._space), sample_cases))
         return request, sum(case.nbytes for case in sample_cases)
 
     def _build_one(self, worker: Worker, config: Config, cancelled: Cancelled) -> None:
@@ -83,7 +82,7 @@ class LocalRunner(PooledRunner):
             positions = [i for i, holder in enumerate(holders) if holder is worker]
             yield positions, partial(time_each, worker)
 
-    def _make_pytorch_timers(self, operator: Builtin) -> list[PyTorchTimer]:
+    def _make_pytorch_timers(self, operator: Operator) -> list[PyTorchTimer]:
         def latency(call: Callable[[], object], seconds: float) -> float:
             with pytorch_threads(self._space.cpu.threads):
                 return timing.settled_latency(call, seconds)

@@ -6,6 +6,8 @@ Classes and functions are named as "module:name", so that the parent need not im
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from tunerlab.core import pickling
+
 OUT_OF_MEMORY = 86  # a worker's exit code
 
 
@@ -23,6 +25,10 @@ class Pickled:
     """An argument of `Load` that is unpickled only once the whole request has been read."""
 
     data: bytes
+
+    @classmethod
+    def of(cls, value: object) -> "Pickled":
+        return cls(pickling.for_workers(value))
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,7 @@ from tunerlab.measure.remeasurement import (
     ShapeTimers,
     Timer,
 )
-from tunerlab.operators import cases
 from tunerlab.operators.base import Operator
-from tunerlab.operators.builtin import Builtin
 from tunerlab.spaces.space import Config, Space, key_of
 
 PyTorchTimer = Callable[[float], float]  # from the seconds to spend, to PyTorch's latency
@@ -91,7 +89,7 @@ class PooledRunner(ABC):
         """Call `method(key, *arguments)` of the evaluator that has that kernel."""
 
     @abstractmethod
-    def _make_pytorch_timers(self, operator: Builtin) -> list[PyTorchTimer]:
+    def _make_pytorch_timers(self, operator: Operator) -> list[PyTorchTimer]:
         """Return a timer for each sampled shape; none if PyTorch cannot run on the device."""
 
     def _keep_only(self, keys: set[Hashable]) -> None:
@@ -130,12 +128,6 @@ class PooledRunner(ABC):
         return worker.call(request, timeout_s or self.build_timeout_s, cancelled)
 
     # Building
-
-    def _make_cases(self) -> list[cases.Case]:
-        """Return the data that kernels are checked and timed on, for each sampled shape."""
-        if isinstance(self._operator, Builtin):
-            return cases.for_each_sample(self._operator)
-        return [cases.function_case(self._operator)]
 
     def _load(self, cancelled: Cancelled) -> None:
         def on_loaded(worker: Worker, unscheduled_s: float | None) -> None:
@@ -304,9 +296,7 @@ class PooledRunner(ABC):
 
     @cached_property
     def _pytorch_timers(self) -> list[PyTorchTimer]:
-        if isinstance(self._operator, Builtin):
-            return self._make_pytorch_timers(self._operator)
-        return []
+        return self._make_pytorch_timers(self._operator)
 
     def _drop_pytorch_timers(self) -> None:
         """Free their tensors."""

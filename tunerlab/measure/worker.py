@@ -7,6 +7,9 @@ import pkgutil
 import sys
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -41,7 +44,7 @@ class _Server:
 
     def answer(self, request: Request) -> Any:
         if isinstance(request, CallFunction):
-            return pkgutil.resolve_name(request.name)(*request.arguments)
+            return pkgutil.resolve_name(request.name)(*map(_unpickled, request.arguments))
         self._switch_to(request.task)
         if isinstance(request, Load):
             arguments = map(_unpickled, request.arguments)
@@ -87,7 +90,18 @@ def _import_little_of_tvm() -> None:
     for name in _DEFERRED_MODULES:
         package, _, submodule = name.rpartition(".")
         del modules[name]
-        vars(modules[package]).pop(submodule, None)
+        namespace = vars(modules[package])
+        namespace.pop(submodule, None)
+        namespace["__getattr__"] = partial(_deferred, package, namespace.get("__getattr__"))
+
+
+def _deferred(package: str, otherwise: Callable[[str], Any] | None, name: str) -> Any:
+    """Import a deferred part when it is first used as an attribute, as TVMScript uses Relax."""
+    if f"{package}.{name}" in _DEFERRED_MODULES:
+        return import_module(f"{package}.{name}")
+    if otherwise is None:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return otherwise(name)
 
 
 def main() -> None:

@@ -10,8 +10,10 @@ from functools import partial
 import numpy as np
 
 from tunerlab.core import arrays
+from tunerlab.core.closures import Closure
 from tunerlab.operators.base import Operator, Parameter
 from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.defined import torch_reference
 
 FORMULA_LENGTH = 2048
 _SPECIAL_VALUES = (0, 1, np.inf, np.nan)
@@ -100,17 +102,26 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
     return Case(inputs, weights, [expected], [allowed])
 
 
-def for_each_sample(operator: Builtin) -> list[Case]:
+def for_each_sample(operator: Operator) -> list[Case]:
     """Return a case for each sampled shape. They share their weights."""
+    if not isinstance(operator, Builtin):
+        return [function_case(operator)]
     weights = random_weights(operator)
     return [builtin_case(operator.at(sizes), weights) for sizes in operator.samples]
 
 
-def references(operator: Builtin, device: str) -> list[Callable[[], object]]:
-    """Return a call of PyTorch's own kernel for each sampled shape, to time as the baseline."""
+def references(operator: Operator, device: str) -> list[Callable[[], object]]:
+    """Return the call of PyTorch's to time as the baseline, for each sampled shape.
+
+    A TVM function has none, unless the user gave one.
+    """
     import torch
 
     rng, tensor = np.random.default_rng(0), partial(torch.tensor, device=device)
+    if not isinstance(operator, Builtin):
+        if (reference := torch_reference(operator)) is None:
+            return []
+        return [partial(reference.function, *map(tensor, function_case(operator).inputs))]
     weights = {name: tensor(array) for name, array in random_weights(operator).items()}
     calls: list[Callable[[], object]] = []
     for sizes in operator.samples:
@@ -121,23 +132,59 @@ def references(operator: Builtin, device: str) -> list[Callable[[], object]]:
 
 
 def function_case(operator: Operator) -> Case:
-    """Return random inputs for a `PrimFunc`, with no expected outputs yet.
+    """Return random inputs for a TVM function, and what a reference in PyTorch makes of them.
 
-    Floats are positive, so that roots and logarithms stay finite. Integers are 0 or 1, as they may
-    be indices.
+    Floats have both signs, unless that reference's result is then not finite or there is no such
+    reference; then they are positive, so that roots and logarithms stay finite. Integers are 0 or
+    1, as they may be indices.
     """
     rng = np.random.default_rng(0)
 
-    def draw(shape: tuple[int, ...], dtype: str) -> np.ndarray:
-        if np.dtype(dtype).kind == "f":
-            return np.asarray(rng.uniform(0.1, 1, shape), dtype)
-        return np.asarray(rng.integers(0, 2, shape), dtype)
+    def inputs(low: float) -> list[np.ndarray]:
+        return [
+            np.asarray(rng.uniform(low, 1, p.shape), p.dtype)
+            if np.dtype(p.dtype).kind == "f"
+            else np.asarray(rng.integers(0, 2, p.shape), p.dtype)
+            for p in operator.parameters
+            if p.is_input
+        ]
 
-    return Case([draw(p.shape, p.dtype) for p in operator.parameters if p.is_input], {})
+    if (reference := torch_reference(operator)) is None:
+        return Case(inputs(0.1), {})
+    for low in (-1, 0.1):
+        case = Case(inputs(low), {})
+        outputs = _reference_outputs(operator, reference, case)
+        if all(np.isfinite(output).all() for output in outputs):
+            break
+    return with_expected(case, outputs, operator.reduction_extent)
+
+
+def _reference_outputs(operator: Operator, reference: Closure, case: Case) -> list[np.ndarray]:
+    import torch
+
+    shapes = [array.shape for array in case.inputs]
+    try:
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            result = reference.function(*(torch.tensor(array) for array in case.inputs))
+    except Exception as error:
+        raise ValueError(
+            f"the reference failed on tensors of shapes {shapes}, which are the inputs of "
+            f"{operator.name}: {reference.explain(error)}"
+        ) from None
+    results = result if isinstance(result, tuple | list) else [result]
+    wanted = [p for p in operator.parameters if p.is_output]
+    found = [tuple(x.shape) if hasattr(x, "shape") else type(x).__name__ for x in results]
+    if found != [p.shape for p in wanted]:
+        raise ValueError(
+            f"the reference returned {found}, and {operator.name} writes tensors of shapes "
+            f"{[p.shape for p in wanted]}"
+        )
+    pairs = zip(results, wanted, strict=True)
+    return [np.asarray(torch.as_tensor(x).detach().numpy(), p.dtype) for x, p in pairs]
 
 
 def with_expected(case: Case, outputs: Sequence[np.ndarray], reduction_extent: int) -> Case:
-    """Return `case` with the unscheduled function's `outputs` as the expected ones."""
+    """Return `case` with a reference's `outputs` as the expected ones."""
     if not all(np.isfinite(output).any() for output in outputs):
         raise ValueError("the function gives no finite output on inputs from 0.1 to 1 to check by")
     allowed = [

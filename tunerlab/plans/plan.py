@@ -135,13 +135,16 @@ class Transpose:
 
 @dataclass(eq=False)
 class Intrinsic:
-    """A GPU instruction: a `barrier`, or on tensor cores `take` (load a fragment) or `mma`.
+    """A GPU instruction: a `barrier`, or one of those that compiler/ptx.py defines.
 
-    Each argument is the first element of a fragment.
+    Each argument is the first element of a vector or a fragment. The `constants` choose among the
+    instruction's variants. A `copy` reads only where its `guard` is positive.
     """
 
     name: str
     arguments: tuple[Access, ...] = ()
+    constants: tuple[Size, ...] = ()
+    guard: Index = None
 
 
 @dataclass(eq=False)

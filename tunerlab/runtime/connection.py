@@ -23,7 +23,7 @@ class DeviceConnection(Protocol):
         """Fill memory from `allocate` with NaN. Setting all its bits does that for any dtype."""
 
     def read(self, memory: Memory, array: np.ndarray) -> None:
-        """Copy memory from `allocate` into a flat array."""
+        """Copy device memory into a flat array."""
 
     def load(self, code: bytes) -> Any:
         """Load what the device's `compile` returned, and return it as the `code` of a launch."""

@@ -6,12 +6,13 @@ import statistics
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tunerlab.core.program import Launch
-from tunerlab.targets.gpus import GpuTarget
+from tunerlab.targets.gpus import WARPGROUP_CAPABILITY, GpuTarget
 
 GRAPH_REPLAYS = 3  # a timing is the median of so many
 
@@ -78,6 +79,12 @@ def _nvrtc_for(capability: int) -> Any:
     )
 
 
+def _attribute(device: Any, name: str) -> int:
+    driver, _ = _bindings()
+    constant = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(_checked(driver.cuDeviceGetAttribute(constant, device)))
+
+
 def query(index: int) -> GpuTarget:
     """Describe the GPU `cuda:index`, or raise an error that says why it cannot be used."""
     driver, _ = _bindings()
@@ -88,11 +95,7 @@ def query(index: int) -> GpuTarget:
     if index not in range(count := _checked(driver.cuDeviceGetCount())):
         raise ValueError(f"there is no cuda:{index}; this machine has {count} NVIDIA GPU(s)")
     device = _checked(driver.cuDeviceGet(index))
-
-    def attribute(name: str) -> int:
-        constant = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_checked(driver.cuDeviceGetAttribute(constant, device)))
-
+    attribute = partial(_attribute, device)
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     _nvrtc_for(capability)  # refuse it now, and not in every trial
     model = _checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
@@ -100,12 +103,17 @@ def query(index: int) -> GpuTarget:
     return GpuTarget(model, "cuda", capability=capability, **limits)
 
 
+def architecture(capability: int) -> str:
+    """Return the compilers' name for a GPU, with the instructions that only it has."""
+    return f"sm_{capability}a" if capability == WARPGROUP_CAPABILITY else f"sm_{capability}"
+
+
 def cubin(source: str, capability: int) -> bytes:
     """Compile CUDA source for a compute capability. This needs no GPU."""
     nvrtc = _nvrtc_for(capability)
     program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
     try:
-        options = [f"--gpu-architecture=sm_{capability}".encode(), b"--std=c++17"]
+        options = [f"--gpu-architecture={architecture(capability)}".encode(), b"--std=c++17", b"-w"]
         if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
             log = b" " * _checked(nvrtc.nvrtcGetProgramLogSize(program))
             nvrtc.nvrtcGetProgramLog(program, log)
@@ -136,6 +144,7 @@ class CudaConnection:
         _checked(self._driver.cuInit(0))
         device = _checked(self._driver.cuDeviceGet(index))
         self._context = _checked(self._driver.cuDevicePrimaryCtxRetain(device))
+        self._most_shared_bytes = _attribute(device, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
     def make_current(self) -> None:
         """Make the context this thread's from now on."""
@@ -171,6 +180,11 @@ class CudaConnection:
         driver = self._driver
         module = _checked(driver.cuModuleLoadData(code))
         function = _checked(driver.cuModuleGetFunction(module, b"main_kernel"))
+        names = driver.CUfunction_attribute
+        declared = driver.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        spare_bytes = self._most_shared_bytes - _checked(declared)
+        _checked(driver.cuFuncSetAttribute(function, limit, spare_bytes))
         return _Handle(function, lambda: driver.cuModuleUnload(module))
 
     def start(self, launches: Sequence[Launch], stream: Any) -> None:
@@ -179,10 +193,9 @@ class CudaConnection:
             arguments = launch.arguments
             types = tuple(ctypes.c_int if type(x) is int else ctypes.c_void_p for x in arguments)
             parameters = tuple(map(_as_number, arguments)), types
-            grid = launch.blocks, 1, 1, launch.threads, 1, 1
-            _checked(
-                self._driver.cuLaunchKernel(launch.code.value, *grid, 0, stream, parameters, 0)
-            )
+            blocks, threads = launch.more_blocks, launch.more_threads
+            grid = launch.blocks, *blocks, launch.threads, *threads, launch.shared_bytes
+            _checked(self._driver.cuLaunchKernel(launch.code.value, *grid, stream, parameters, 0))
 
     def run(self, launches: Sequence[Launch]) -> None:
         self.start(launches, 0)

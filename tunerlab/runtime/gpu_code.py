@@ -98,13 +98,14 @@ class OpenCLCode(GpuCode):
 
         def call(*arguments: Any) -> None:
             buffers, sizes, program = _resolve(loaded, ranges, arguments)
-            *inputs, output = (x.numpy() for x in buffers if isinstance(x, torch.Tensor))
-            constants = buffers[len(inputs) + 1 :]
-            uploads = list(map(connection.upload, inputs))
-            result = connection.allocate(output.size, output.dtype)
+            arrays = [x.numpy() for x in buffers if isinstance(x, torch.Tensor)]
+            memory = list(map(connection.upload, arrays if program.updated else arrays[:-1]))
+            if not program.updated:
+                memory.append(connection.allocate(arrays[-1].size, arrays[-1].dtype))
             scratch = [connection.allocate(length, dtype) for length, dtype in program.scratch]
-            connection.run(program.bound([*uploads, result, *constants, *scratch, *sizes]))
-            connection.read(result, output)
+            connection.run(program.bound([*memory, *buffers[len(arrays) :], *scratch, *sizes]))
+            for position in program.updated or [-1]:
+                connection.read(memory[position], arrays[position])
 
         return call
 

@@ -32,7 +32,8 @@ class KernelSet:
 
     @property
     def has_winograd(self) -> bool:
-        return any(code.is_winograd for code in self.codes)
+        """Only a layer can have our Winograd kernels, whatever a template's knobs are called."""
+        return bool(self.operator.weight_shapes) and any(code.is_winograd for code in self.codes)
 
     def position(self, sizes: Sizes) -> int:
         """Return the position in `codes` of the one that runs a shape."""

@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from functools import cache
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -88,7 +89,8 @@ class OpenCLConnection:
     def _enqueue(self, launch: Launch) -> Any:
         """Queue a launch, and return its event."""
         arguments = (np.int32(x) if type(x) is int else x for x in launch.arguments)
-        global_size, local_size = (launch.blocks * launch.threads,), (launch.threads,)
+        local_size = launch.threads, *launch.more_threads
+        global_size = tuple(map(mul, (launch.blocks, *launch.more_blocks), local_size))
         with self._lock:  # a kernel's arguments are part of its state
             launch.code.set_args(*arguments)
             return self._cl.enqueue_nd_range_kernel(

@@ -35,7 +35,9 @@ class PrimFuncExecutable(OperatorExecutable):
         return [CoverageRow(self.name, "tvm", "", self.latency_s)]
 
     def bind(self, at: Sizes) -> Callable[..., Any]:
-        return partial(_run, self.kernels, self.operator.parameters)
+        return partial(
+            _run, self.kernels.codes[0].callable(()), self.operator.parameters, self.device
+        )
 
     def save(self, path: str | os.PathLike[str], module: nn.Module | None) -> None:
         op = self.operator
@@ -43,17 +45,22 @@ class PrimFuncExecutable(OperatorExecutable):
         self._write(ArchiveWriter(), path, workload=workload, weights={})
 
 
-def _run(kernels: KernelSet, parameters: Sequence[Parameter], *inputs: torch.Tensor) -> Any:
+def _run(
+    kernel: Callable[..., None],
+    parameters: Sequence[Parameter],
+    device: torch.device,
+    *inputs: torch.Tensor,
+) -> Any:
     """A `PrimFunc` takes all its buffers as arguments, and each must be aligned."""
     remaining, arguments, outputs = map(plain, inputs), [], []
     for parameter in parameters:
         if not parameter.is_input:
             dtype = getattr(torch, parameter.dtype)
-            tensor = torch.zeros(parameter.shape, dtype=dtype, device="cpu")
+            tensor = torch.zeros(parameter.shape, dtype=dtype, device=device)
         elif (tensor := next(remaining)).data_ptr() % arrays.ALIGNMENT or parameter.is_output:
             tensor = tensor.clone()
         arguments.append(tensor)
         if parameter.is_output:
             outputs.append(tensor)
-    kernels.codes[0].kernel(*arguments)
+    kernel(*arguments)
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -80,7 +80,7 @@ class RpcConnection:
         memory.copyfrom(self._nan_bytes._create_view(memory.shape, memory.dtype))
 
     def read(self, memory: Memory, array: np.ndarray) -> None:
-        array[...] = memory.numpy()
+        array[...] = memory.numpy().ravel()
 
     def agrees(self, launch: Launch, memory: Memory, expected: np.ndarray, allowed: float) -> bool:
         if id(expected) not in self._expected:

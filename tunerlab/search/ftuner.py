@@ -14,6 +14,7 @@ from tunerlab.search.guided import Guided
 from tunerlab.search.state import Search, Strategy
 from tunerlab.spaces import ukernels
 from tunerlab.spaces.planned import PlannedSpace
+from tunerlab.spaces.scheduled import ScheduledSpace
 from tunerlab.spaces.space import Space
 
 _REPEAT_PENALTY = 0.06  # in log2 of cycles, for each uKernel on the list that has the same tile
@@ -39,6 +40,13 @@ def _survivors(space: PlannedSpace, choices: list[np.ndarray]) -> Candidates:
         rows[:, column] = np.resize(unrollings, len(rows))
     rows, exists = space.resolve(rows)
     return Candidates(space, np.unique(rows[exists & space.within(rows, choices)], axis=0))
+
+
+def _lacks_ukernels(space: Space) -> bool:
+    """Return whether a space can be built, and is not that of a tiled product."""
+    return (
+        not space.is_tiled if isinstance(space, PlannedSpace) else isinstance(space, ScheduledSpace)
+    )
 
 
 def _short_list(space: PlannedSpace, choices: list[np.ndarray], count: int) -> Candidates:
@@ -110,19 +118,19 @@ class FTuner:
 
     def fallback_for(self, space: Space, model: CostModel) -> tuple[Strategy, CostModel] | None:
         """Give up a space with no uKernels, which the analytic model cannot predict either."""
-        if not isinstance(space, PlannedSpace) or space.is_tiled:
+        if not _lacks_ukernels(space):
             return None
         return self._fallback, Corrected() if isinstance(model, Analytic) else model
 
     def ask(self, search: Search, count: int) -> Iterable[Mapping[str, Any]]:
         space = search.space
+        if _lacks_ukernels(space):  # it was chosen after the search began
+            return self._fallback.ask(search, count)
         if not isinstance(space, PlannedSpace):
             raise ValueError(
                 f"FTuner needs the templates of dense, batch_matmul or conv2d, which "
                 f"{space.operator.name} does not have here; choose another strategy"
             )
-        if not space.is_tiled:  # it was chosen after the search began
-            return self._fallback.ask(search, count)
         if not self.measure:
             return Candidates(space, np.empty(0))
         if self._listed is None or search.choices is not self._choices:

@@ -16,8 +16,9 @@ _FIRST_GENERATIONS = 4
 class Guided:
     """Keeps a pool of promising configs and measures a diverse batch of the best predicted.
 
-    A third of the later trials are single-knob changes to the fastest. From `descent` of the
-    budget on, most are: a coordinate descent, in the order that the model predicts.
+    It begins with any `guesses` of the space. A third of the later trials are single-knob changes
+    to the fastest. From `descent` of the budget on, most are: a coordinate descent, in the order
+    that the model predicts.
     `exploration` is the share of random picks, which a model with confidence bounds does without.
     """
 
@@ -27,6 +28,11 @@ class Guided:
         self._choices: list[np.ndarray] = []  # the restriction that the pool was drawn under
 
     def ask(self, search: Search, count: int) -> Candidates:
+        space = search.space
+        if space.guesses is not None and len(
+            guesses := search.fresh(Candidates(space, space.guesses))
+        ):
+            return guesses
         if not search.can_predict:
             return search.sample(count)
         fastest = search.trials.fastest(4)

@@ -1,19 +1,28 @@
 """The ask/tell core of a search, and the moves that strategies make with it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from tunerlab.core.protocols import DuckTyped
-from tunerlab.cost_models.interface import CostModel, Optimistic, Randomised, features_needed
+from tunerlab.cost_models.interface import (
+    CostModel,
+    Optimistic,
+    Randomised,
+    features_needed,
+    features_read,
+)
 from tunerlab.cost_models.priming import prime
 from tunerlab.cost_models.prior import Prior
 from tunerlab.features.candidates import Candidates, Trials, require
+from tunerlab.search.screening import Screen
 from tunerlab.spaces.space import Space, hashes
 
 _MAX_ASKS = 20  # of a strategy that proposes only repeats, before the search gives up
+_MAX_REJECTIONS = 2000  # of configs that turn out not to exist, likewise
 _SCAN_ROWS = 1 << 16  # looked through at a time, in a space that has nearly run out
 _MAX_SCAN_ROWS = 1 << 21
 
@@ -72,15 +81,22 @@ class Search:
         self.model = model
         self._promise_method = "promise" if isinstance(model, Optimistic) else "predict"
         self._fitted_count = 0
+        is_slow = self.space.has_slow_plans and "plan" in features_read(model, self.space)
+        self._screen = Screen(self.trials) if is_slow else None
         self._predicts_unfitted: bool | None = None  # not known until the model is primed
 
     def ask(self, count: int) -> Candidates:
         """Return the strategy's next batch, without repeats or configs outside the restriction."""
-        for _ in range(_MAX_ASKS):
+        repeats = rejections = 0
+        while repeats < _MAX_ASKS and rejections < _MAX_REJECTIONS:
             proposed = self.strategy.ask(self, count)
             if not isinstance(proposed, Candidates):
                 proposed = Candidates(self.space, self.space.rows(proposed))
             batch: Candidates = self.fresh(proposed)[:count]
+            repeats += not len(batch)
+            if self.space.verify(batch.rows):
+                rejections += len(batch)
+                batch = self.fresh(batch)
             if len(batch) or not len(proposed):
                 break
         return batch
@@ -108,7 +124,7 @@ class Search:
         """Return the scores of the model as it stands, before it has seen the latest trials."""
         if not (self.can_predict and (self._fitted_count or self._predicts_unfitted)):
             return np.full(len(candidates), np.nan)
-        return np.asarray(self.model.predict(candidates), float).ravel()
+        return self._screened("predict", candidates)
 
     def _scores(self, method: str, candidates: Candidates) -> np.ndarray:
         if not len(candidates) or not self.can_predict:
@@ -116,6 +132,15 @@ class Search:
         if self._fitted_count < len(self.trials) and self.trials.ok.any():
             self.model.fit(self.trials)
             self._fitted_count = len(self.trials)
+            if self._screen:
+                self._screen.begin_round(self.trials)
+        return self._screened(method, candidates)
+
+    def _screened(self, method: str, candidates: Candidates) -> np.ndarray:
+        score = partial(self._checked, method)
+        return self._screen.scores(method, score, candidates) if self._screen else score(candidates)
+
+    def _checked(self, method: str, candidates: Candidates) -> np.ndarray:
         scores = np.asarray(getattr(self.model, method)(candidates), float).ravel()
         if len(scores) != len(candidates):
             raise ValueError(

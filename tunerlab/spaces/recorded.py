@@ -45,6 +45,7 @@ class RecordedSpace(Space):
             with suppress(ValueError):  # the configs have another release's knobs
                 rows = template.rows(configs)
                 self.template, self.offers, self.major = template, template.offers, template.major
+                self.has_slow_plans = template.has_slow_plans
         super().__init__(
             operator, device, self.template.knobs if self.template else _knobs(configs)
         )

@@ -12,12 +12,14 @@ import numpy as np
 from tunerlab.operators import auxiliary
 from tunerlab.operators.base import Computation, Operator
 from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.defined import TemplateOperator
 from tunerlab.operators.primfunc import PrimFuncOperator
 from tunerlab.operators.products import BatchMatmul, Conv2d, Dense
 from tunerlab.plans.plan import Plan, buffers
 from tunerlab.spaces.channels_last import ChannelsLast
 from tunerlab.spaces.conv import Conv
 from tunerlab.spaces.fixed import attention, rows, windows
+from tunerlab.spaces.functions.user_template import UserTemplateSpace
 from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.matmul import Matmul
 from tunerlab.spaces.planned import PlannedSpace, for_operator
@@ -124,10 +126,10 @@ def space_for(operator: Computation, hardware: CpuTarget | GpuTarget) -> Space:
 def _space_factory(operator: Operator, hardware: CpuTarget | GpuTarget) -> SpaceFactory:
     arguments = type(operator).__name__
     if isinstance(hardware, GpuTarget):
-        if isinstance(operator, PrimFuncOperator) or operator.chained:
+        if operator.chained:
             raise ValueError(
-                f"{hardware.name} takes a single Linear or convolution layer, or an operator from "
-                "tl.ops. Whole models and PrimFuncs are tuned on a CPU"
+                f"{hardware.name} takes a single Linear or convolution layer, an operator from "
+                "tl.ops, a template or a PrimFunc. Whole models are tuned on a CPU"
             )
         factory = _lookup(_GPU_SPACES, operator)
         arguments += ", gpu=True"
@@ -190,10 +192,11 @@ def _conv_space(operator: Conv2d, cpu: CpuTarget) -> Space:
 
 
 @register_space(PrimFuncOperator)
-def _generated_space(operator: PrimFuncOperator, cpu: CpuTarget) -> Space:
-    from tunerlab.spaces.generated import GeneratedSpace  # which imports TVM
+@register_space(PrimFuncOperator, gpu=True)
+def _generated_space(operator: PrimFuncOperator, hardware: CpuTarget | GpuTarget) -> Space:
+    from tunerlab.spaces.functions.generated import GeneratedSpace  # which imports TVM
 
-    return GeneratedSpace(operator, cpu)
+    return GeneratedSpace(operator, hardware)
 
 
 def _is_plain_depthwise(op: Conv2d) -> bool:
@@ -207,6 +210,8 @@ def _is_plain_depthwise(op: Conv2d) -> bool:
 
 
 register_space(Dense, BatchMatmul, Conv2d, gpu=True)(GpuSpace)
+register_space(TemplateOperator)(UserTemplateSpace)
+register_space(TemplateOperator, gpu=True)(UserTemplateSpace)
 register_fixed_plan(Conv2d, when=_is_plain_depthwise)(windows.window)
 register_fixed_plan(auxiliary.Pool)(windows.window)
 register_fixed_plan(auxiliary.Mean)(windows.mean)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tunerlab.operators.base import Operator
 from tunerlab.spaces.space import Config, Space
 from tunerlab.targets.cpus import CpuTarget
+from tunerlab.targets.gpus import GpuTarget
 
 if TYPE_CHECKING:
     from tvm import IRModule
@@ -18,14 +19,17 @@ if TYPE_CHECKING:
 class ScheduledSpace(Space, ABC):
     """A subclass passes its knobs to `__init__`, and defines `module` and `schedule`.
 
-    TVM's usual passes build the schedules, for a CPU and for one shape.
+    TVM's usual passes build the schedules, for one shape. For a GPU, they must bind threads.
     """
 
     operator: Operator
-    hardware: CpuTarget
+    hardware: CpuTarget | GpuTarget
 
     def __init__(
-        self, operator: Operator, hardware: CpuTarget, knobs: Mapping[str, Sequence[Any]]
+        self,
+        operator: Operator,
+        hardware: CpuTarget | GpuTarget,
+        knobs: Mapping[str, Sequence[Any]],
     ) -> None:
         if operator.ranges or operator.weight_shapes:
             what = "a range of shapes" if operator.ranges else "weights"

@@ -43,6 +43,8 @@ class Space:
     offers = frozenset({"knobs", "workload", "hardware"})  # the groups of features that it has
     major: tuple[str, ...] = ()  # the knobs that choose the kind of program, not its sizes
     listed: np.ndarray | None = None  # every row, where they are few enough to score them all
+    has_slow_plans = False  # whether each takes a run of TVM
+    guesses: np.ndarray | None = None  # rows that are worth measuring before any others
 
     def __init__(
         self,
@@ -89,6 +91,10 @@ class Space:
     def resolve(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the canonical row of each row's program, and whether that program exists."""
         return rows, np.ones(len(rows), bool)
+
+    def verify(self, rows: np.ndarray) -> bool:
+        """Make `resolve` exact for some rows. Return False if it always is."""
+        return False
 
     def plans(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Plan]]:
         """Yield the positions of some of the rows, and the joint plan of those."""

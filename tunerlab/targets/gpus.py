@@ -11,12 +11,14 @@ from tunerlab.targets.cpus import CpuTarget
 from tunerlab.targets.specs import PublishedDevice, Specs
 
 VECTOR_BYTES = 16  # of a thread's widest load or store
+WARPGROUP_CAPABILITY = 90  # no later GPU has this one's tensor-core instruction
 
 # From cudaOccMaxBlocksPerMultiprocessor in CUDA 13.0's cuda_occupancy.h: by major version, and
 # the compute capabilities that differ from theirs.
 _BLOCKS_BY_MAJOR = {3: 16, 5: 32, 6: 32, 7: 32, 8: 16, 9: 32, 10: 32, 11: 32, 12: 24}
 _BLOCKS_BY_CAPABILITY = {75: 16, 80: 32, 89: 24, 101: 24, 110: 24}
 _FEWEST_BLOCKS = 16
+_RESERVED_BYTES = 1024  # of shared memory for each block, from sm_80 on
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class GpuTarget:
         by_major = _BLOCKS_BY_MAJOR.get(self.capability // 10, _FEWEST_BLOCKS)
         return _BLOCKS_BY_CAPABILITY.get(self.capability, by_major)
 
+    @property
+    def most_shared_bytes(self) -> int:
+        """What a block gets if it asks at its launch, from sm_80 on."""
+        return self.core_shared_bytes - _RESERVED_BYTES
+
     def lanes(self, dtype: str) -> int:
         """Return the multiply-adds that a core does in a cycle, without its tensor cores."""
         return (128 if self.capability > 80 else 64) // (2 if dtype == "float64" else 1)
@@ -82,7 +89,7 @@ class GpuTarget:
         partitions = 1  # of the register file: a warp's registers all lie in one
         if self.api == "cuda":
             partitions = 2 if self.capability == 60 else 4
-            granule, reserved = (128, 1024) if self.capability >= 80 else (256, 0)
+            granule, reserved = (128, _RESERVED_BYTES) if self.capability >= 80 else (256, 0)
             shared_bytes = ceil_div(shared_bytes + reserved, granule) * granule
         warp_registers = self.warp * ceil_div(registers, 8) * 8
         by_registers = self.core_registers // partitions // warp_registers * partitions // warps

@@ -40,16 +40,16 @@ def compile_workload(
     if isinstance(workload, LayerWorkload):
         return compile_layer(driver, tuner, workload, fallback)
     with driver.writing():
-        choices, ranking = _winners(driver, tuner)
+        choices, ranking = winners_of(driver, tuner)
         if not choices:
             raise RuntimeError(f"there is no kernel: {tuner.why_no_winner()}")
         executable = operators.for_primfunc(
-            tuner.space, choices[0], ranking, tuner.device.is_remote
+            tuner.space, choices[0], ranking, tuner.device.is_remote, tuner.device.index
         )
     return CompiledOperator(None, executable, PrimFuncRecipe())
 
 
-def _winners(driver: Driver, tuner: TaskTuner) -> tuple[list[Choice], Ranking | None]:
+def winners_of(driver: Driver, tuner: TaskTuner) -> tuple[list[Choice], Ranking | None]:
     """Return what to run, best first, and the re-measurement that says so if there is one."""
     try:
         if not tuner.has_winner:
@@ -72,7 +72,7 @@ def compile_layer(
         raise ValueError(f"{workload.name} runs only within its model; compile that")
     (layer, module), space = workload.snapshot(), tuner.space
     with driver.writing():
-        choices, ranking = _winners(driver, tuner)
+        choices, ranking = winners_of(driver, tuner)
         if choices and tuner.device.is_remote:
             built = operators.for_remote_layer(layer, module, space, choices[0], ranking, fallback)
         elif choices:

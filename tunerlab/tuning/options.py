@@ -21,6 +21,7 @@ from tunerlab.history.networks import Network
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.measure.interface import Device, as_device
+from tunerlab.operators.primfunc import PrimFuncOperator
 from tunerlab.search.ftuner import FTuner
 from tunerlab.search.guided import Guided
 from tunerlab.search.registry import plug_ins
@@ -71,7 +72,12 @@ class SearchOptions:
         """Return what a task's cost model learns from first. None stands for a prior."""
         if self.recorded_tasks is None:
             return None if self._has_prior else ()
-        if not (found := sources.relevant(self.recorded_tasks, space)):
+        logged: Sequence[Trials] = ()
+        if isinstance(space.operator, PrimFuncOperator):
+            from tunerlab.tuning import databases  # which imports TVM
+
+            logged = databases.translated(self.recorded_tasks, space)
+        if not (found := (*logged, *sources.relevant(self.recorded_tasks, space))):
             warn(
                 f"none of the history's {len(self.recorded_tasks)} tasks has plans or knobs in "
                 f"common with {space.operator.name}, so it starts from nothing"

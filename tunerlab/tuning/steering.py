@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from numbers import Real
+from numbers import Integral, Real
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tunerlab.core import trial
+from tunerlab.core.trial import Trial, table
 from tunerlab.deploy import sweep
 from tunerlab.features.candidates import Candidates
 from tunerlab.frontend.workloads import LayerWorkload, Workload
@@ -27,6 +28,9 @@ from tunerlab.tuning.task_tuner import TaskTuner
 
 if TYPE_CHECKING:
     import pandas as pd
+    from tvm.s_tir import Schedule
+
+_UNMET = "with the other knobs as in the best trial, it breaks a requirement. Choose those too"
 
 
 class Steerable(RunControl, ABC):
@@ -60,11 +64,54 @@ class Steerable(RunControl, ABC):
     def trials(self) -> pd.DataFrame:
         """A row for each trial, in order."""
         trials = self.journal.contents.trials[:]
-        return trial.table(t for t in trials if self.task_name in (None, t.task))
+        return table(t for t in trials if self.task_name in (None, t.task))
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the trials to a .csv or a .parquet file."""
-        export.write(self.trials, path, journals.tasks(self.journal.contents))
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:  # noqa: A002
+        """Write the trials to a .csv or a .parquet file.
+
+        With `format="metaschedule"`, add those of a `PrimFunc` or a template to the database in a
+        folder, from which stock TVM applies the winner.
+        """
+        if format is None:
+            return export.write(self.trials, path, journals.tasks(self.journal.contents))
+        if str(format).lower() != "metaschedule":
+            raise ValueError(
+                f"format={format!r}: expected 'metaschedule', or none for a .csv or a .parquet file"
+            )
+        from tunerlab.tuning import databases  # which imports TVM
+
+        self._winner()
+        ranking = self._tuner.ranking()
+        assert ranking is not None
+        databases.write(Path(path).expanduser(), self.space, self._tuner.trials, ranking)
+
+    def _winner(self) -> Config:
+        """Return the best config, once the finalists have been measured again."""
+        self._require_live()
+        with self._driver.writing():
+            _, ranking = finalize.winners_of(self._driver, self._tuner)
+        if not (ranking and ranking.configs):
+            raise RuntimeError(f"there is no winner: {self._tuner.why_no_winner()}")
+        return ranking.configs[0]
+
+    def schedule(self, trial: int | Trial | None = None) -> Schedule:
+        """Return the TVM schedule of the winner, of a row of `trials`, or of what `measure` gave.
+
+        Its `mod` is the scheduled module, and `print(sch.trace)` gives its steps as Python.
+        """
+        from tunerlab.compiler import programs  # which imports TVM
+
+        self._require_live()
+        if trial is None:
+            return programs.schedule(self.space, self._winner())
+        if isinstance(trial, Trial):
+            return programs.schedule(self.space, trial.config)
+        configs = self.trials["config"]
+        if not (isinstance(trial, Integral) and -len(configs) <= trial < len(configs)):
+            raise ValueError(
+                f"trial={trial!r}: expected a row of session.trials, which has {len(configs)}"
+            )
+        return programs.schedule(self.space, configs.iloc[int(trial)])
 
     def summary(self) -> summary.Summary:
         """Return the best result so far, beside PyTorch's and the peak, and where the time went."""
@@ -112,9 +159,11 @@ class Steerable(RunControl, ABC):
         space = self.space
         best = summary.of_task(self, self.workload, self._tuner.task).config
         defaults = best if best and space.has(best) else Candidates.spread_over(space)[0]
-        rows, exists = space.resolve(space.rows([defaults | dict(config)]))
+        space.verify(wanted := space.rows([defaults | dict(config)]))
+        rows, exists = space.resolve(wanted)
         if not exists[0]:
-            raise ValueError(f"no program has {dict(config)}: it unrolls too much. Choose less")
+            cause = "it unrolls too much. Choose less" if "cost" in space.offers else _UNMET
+            raise ValueError(f"no program has {dict(config)}: {cause}")
         return space.config(rows[0])
 
     def predict(self, configs: Iterable[Mapping[str, Any]]) -> np.ndarray:
@@ -125,7 +174,7 @@ class Steerable(RunControl, ABC):
             self._tuner.restore()
             return self._tuner.search.predict(batch)
 
-    def measure(self, config: Mapping[str, Any]) -> trial.Trial:
+    def measure(self, config: Mapping[str, Any]) -> Trial:
         """Try a config of your own, whatever the budget. One that was tried is not tried again."""
         config, tuner = self.nearest(config), self._tuner
         with self._driver.writing():

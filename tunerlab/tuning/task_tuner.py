@@ -43,7 +43,8 @@ class TaskTuner:
         self.space = space = search.space
         self.clock, self.device_name = context.clock, space.hardware.name
         self.runner = device.runner(space, context)
-        self.earlier_winners = self._winners_in_history() if task else []  # measured first
+        # These are measured first.
+        self.earlier_winners = self._winners_in_history() if task or space.has_slow_plans else []
         self._choices = search.choices
         self._told = 0  # how many of the journal's trials the search has been told
         self._baseline_due_s = 0.0
@@ -223,7 +224,7 @@ class TaskTuner:
         """Return what to run, best first: the finalists, or with no trials the best predicted."""
         if (ranking := self.ranking()) and ranking.configs:
             return ranking.choices
-        if self.trials or "plan" not in self.space.offers:
+        if self.trials or "cost" not in self.space.offers:
             return []
         self.search.choices = self._choices
         guesses = self.search.fresh(Candidates(self.space, self.space.rows(self.earlier_winners)))
@@ -256,7 +257,7 @@ class TaskTuner:
         if self.device.is_replay:
             return 0.0
         budget_s, calls_s = budget_s or 10, self._top_two_s
-        if (ranking := self.ranking()) and "plan" in self.space.offers:
+        if (ranking := self.ranking()) and "cost" in self.space.offers:
             calls_s += 2 * (ranking.baseline_s or 0)
         return float(np.clip(budget_s / 20, 0.3, 2) + min(4 * calls_s, budget_s / 3))
 

@@ -1,6 +1,7 @@
 """Stand-ins for `cuda.bindings.nvrtc`, which runs g++, and for `cuda.bindings.driver`."""
 
 import ctypes
+import re
 import subprocess
 import tempfile
 import time
@@ -10,10 +11,10 @@ from types import SimpleNamespace
 
 import numpy as np
 
-_SM80 = {"COUNT": 4, "WARP_SIZE": 32, "MAJOR": 8, "MINOR": 0, "L2_CACHE_SIZE": 1 << 20}
-_SM80 |= {"THREADS_PER_BLOCK": 1024, "THREADS_PER_MULTIPROCESSOR": 2048}
-_SM80 |= {"MEMORY_PER_BLOCK": 48 << 10, "MEMORY_PER_MULTIPROCESSOR": 164 << 10}
-_SM80 |= {"REGISTERS_PER_MULTIPROCESSOR": 1 << 16}
+_SM90 = {"COUNT": 4, "WARP_SIZE": 32, "MAJOR": 9, "MINOR": 0, "L2_CACHE_SIZE": 1 << 20}
+_SM90 |= {"THREADS_PER_BLOCK": 1024, "THREADS_PER_MULTIPROCESSOR": 2048}
+_SM90 |= {"MEMORY_PER_BLOCK": 48 << 10, "MEMORY_PER_MULTIPROCESSOR": 228 << 10}
+_SM90 |= {"REGISTERS_PER_MULTIPROCESSOR": 1 << 16, "OPTIN": 227 << 10}
 _memory = {}
 
 
@@ -24,7 +25,8 @@ class _Names:
 
 def _compile(program, *_):
     text = program.source[program.source.index('extern "C"') :]
-    text = text.replace("__shared__ alignas(16)", "alignas(16) static")
+    text = re.sub(r"__shared__ (alignas\(\d+\))", r"\1 static", text)
+    text = text.replace("extern __shared__ __align__(1024) char launch_memory[];", "")
     # A misaligned vector is an error on a GPU, so it is one here.
     options = ["-shared", "-fPIC", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
     with tempfile.TemporaryDirectory() as folder:
@@ -49,8 +51,10 @@ def _allocate(size):
 
 
 def _launch(library, blocks, y, z, threads, ty, tz, shared, stream, parameters, extra):
+    assert z == tz == 1
     arguments = (ctypes.c_long * 8)(*parameters[0])
-    call = partial(library.launch, library.main_kernel, blocks, threads, arguments)
+    sizes = blocks, y, threads, ty, shared
+    call = partial(library.launch, library.main_kernel, *sizes, arguments)
     stream.calls.append(call) if stream else call()
 
 
@@ -80,16 +84,17 @@ nvrtc = SimpleNamespace(
 )
 _NO_OPS = """Init DeviceGet DevicePrimaryCtxRetain CtxSetCurrent CtxPushCurrent CtxPopCurrent
 CtxSynchronize ModuleUnload StreamDestroy StreamBeginCapture EventDestroy EventSynchronize
-GraphDestroy GraphExecDestroy"""
+GraphDestroy GraphExecDestroy FuncSetAttribute"""
 driver = SimpleNamespace(
     CUstream=type("CUstream", (), {}),  # TVM looks for it
     CUdevice_attribute=_Names(),
+    CUfunction_attribute=_Names(),
     CUstreamCaptureMode=_Names(),
     **_succeeding(
         **{f"cu{name}": _nothing for name in _NO_OPS.split()},
         cuDeviceGetCount=lambda: 1,
         cuDeviceGetName=lambda *_: b"A pretend GPU\0  ",
-        cuDeviceGetAttribute=lambda name, _: next(n for e, n in _SM80.items() if name.endswith(e)),
+        cuDeviceGetAttribute=lambda name, _: next(n for e, n in _SM90.items() if name.endswith(e)),
         cuMemAlloc=_allocate,
         cuMemFree=_memory.pop,
         cuMemsetD8=ctypes.memset,
@@ -97,6 +102,7 @@ driver = SimpleNamespace(
         cuMemcpyDtoH=ctypes.memmove,
         cuModuleLoadData=_load,
         cuModuleGetFunction=lambda module, name: module.library,
+        cuFuncGetAttribute=lambda *_: 0,
         cuLaunchKernel=_launch,
         cuStreamCreate=lambda flags: SimpleNamespace(calls=[]),
         cuStreamEndCapture=lambda stream: stream.calls,

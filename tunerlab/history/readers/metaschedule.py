@@ -125,11 +125,13 @@ def config(instructions: list[Any], decisions: list[Any]) -> Config:
     """Return a trace as a config, with knobs for each sampling decision.
 
     The knob `sketch` tells traces of different structure apart. It is a checksum of the kinds of
-    the instructions before post-processing, since those after it depend on the decisions.
+    the instructions before post-processing, since those after it depend on the decisions, and of
+    the loops that blocks are moved under.
     """
     kinds = [instruction[0] for instruction in instructions]
     end = kinds.index("EnterPostproc") if "EnterPostproc" in kinds else len(kinds)
-    knobs: Config = {"sketch": f"s{zlib.crc32(' '.join(kinds[:end]).encode()):08x}"}
+    places = [str(step[1][1]) for step in instructions[:end] if step[0].endswith("ComputeAt")]
+    knobs: Config = {"sketch": f"s{zlib.crc32(' '.join(kinds[:end] + places).encode()):08x}"}
     occurrences: Counter[str] = Counter()
     for index, decision in decisions:
         kind, _, attributes, _ = instructions[index]

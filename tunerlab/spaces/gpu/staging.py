@@ -1,12 +1,13 @@
 """Cooperative fetching: how a block's threads copy an operand's panel to shared memory."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from tunerlab.core.sizes import Index
-from tunerlab.plans.plan import Access, Buffer, Loop, Nest, Store, constant, nest
-from tunerlab.spaces.gpu.blocking import Blocking, Panel
+from tunerlab.plans.plan import Access, Buffer, Intrinsic, Loop, Nest, Store, constant, nest
+from tunerlab.spaces.gpu.blocking import WARP_SHAPE, WIDE_RUN, Blocking, Panel
 from tunerlab.spaces.gpu.guards import edge_guards, guarded
 from tunerlab.spaces.gpu.products import GuardedRead, Weights
 
@@ -16,10 +17,21 @@ def shifted(access: Access, lane: Index) -> Access:
     return replace(access, index=(*access.index[:-1], access.index[-1] + lane))
 
 
+def dealt(column: Index) -> Index:
+    """Return the row of shared memory for a column, so that each thread gets a run of columns.
+
+    Tensor cores deal pairs of rows to four threads in turn.
+    """
+    threads = WARP_SHAPE[1]
+    run, pair = column // WIDE_RUN, column % WIDE_RUN // 2
+    return run // threads * threads * WIDE_RUN + (pair * threads + run % threads) * 2 + column % 2
+
+
 class StagedOperand:
     """Copies a panel in two halves, between which other work can hide the wait for memory.
 
-    `to_registers` loads a thread's vectors from global memory, and `to_shared` stores them.
+    `to_registers` loads a thread's vectors from global memory, and `to_shared` stores them. A
+    pipeline has `straight_to_shared` instead.
     """
 
     def __init__(
@@ -28,6 +40,7 @@ class StagedOperand:
         self._blocking, self.panel, self._batch = blocking, panel, batch
         self.block = Loop(f"block_{axis}", panel.blocks, "parallel", threads=panel.blocks)
         self.shared = Buffer(f"shared_{axis}", (blocking.buffers, *panel.shape), "block")
+        self._is_dealt = axis == "n" and blocking.on_tensor_cores
         self._registers = Buffer(f"held_{axis}", (panel.copies, panel.vector), "register")
         self._copy = Loop("copy", panel.copies, "unroll")
 
@@ -88,8 +101,18 @@ class StagedOperand:
 
     def to_shared(self, slot: Index) -> Nest:
         """Store those vectors in one of the shared buffers, transposed if the cores need that."""
-        along_k, shared_along_k = self.panel.along_k, self._blocking.on_tensor_cores
+        along_k, shared_along_k = self.panel.along_k, self.panel.shared_along_k
         lane = Loop("lane", self.panel.vector, "vector" if shared_along_k == along_k else "unroll")
         row, k = (self._row, self._k + lane) if along_k else (self._row + lane, self._k)
         target = self.shared[slot, row, k] if shared_along_k else self.shared[slot, k, row]
         return nest("stash", (self._copy, lane), Store(target, self._registers[self._copy, lane]))
+
+    def straight_to_shared(self, step: Index, slot: Index) -> Nest:
+        """Start copying the thread's vectors of one step's panel, with zeros beyond an edge."""
+        blocking, (source, guards) = self._blocking, self._read(step)
+        row = dealt(self._row) if self._is_dealt else self._row
+        place = (row, self._k) if self.panel.along_k else (self._k, row)
+        constants = self.panel.vector * blocking.itemsize, blocking.by_warpgroups
+        guard = reduce(np.minimum, guards) if guards else 1
+        copy = Intrinsic("copy", (self.shared[slot, *place], source), constants, guard)
+        return nest("fetch", (self._copy,), copy)

@@ -4,8 +4,10 @@ import numpy as np
 
 from tunerlab.core.sizes import ceil_div
 from tunerlab.spaces.gpu.space import GpuSpace
+from tunerlab.spaces.space import hashes
 
 _MIN_WARPS, _MAX_WARPS = 2, 16  # in a block
+_BUFFERS = 2
 _RESIDENT_WARPS = 8  # that a core needs in order to hide its waits
 
 
@@ -13,10 +15,12 @@ def listed(space: GpuSpace, choices: list[np.ndarray]) -> np.ndarray:
     """Return the rows within `choices` that can launch, in whole warps, with the widest loads."""
     allowed = dict(zip(space.knobs, choices, strict=True))
     allowed["vector"] = allowed["vector"][-1:]
-    allowed["buffers"] = allowed["buffers"][-1:]
+    buffers = np.asarray(space.knobs["buffers"])[allowed["buffers"]]
+    allowed["buffers"] = allowed["buffers"][[np.abs(buffers - _BUFFERS).argmin()]]
     allowed["unroll"] = allowed["unroll"][:1]
     rows, exists = space.resolve(space.grid(list(allowed.values()), 0, 1 << 20))
-    rows = np.unique(rows[exists & space.within(rows, choices)], axis=0)
+    rows = rows[exists & space.within(rows, choices)]
+    rows = rows[np.unique(hashes(rows), return_index=True)[1]]
     warps = space.column(rows, "threads_m") * space.column(rows, "threads_n") / space.hardware.warp
     is_usual = (warps >= _MIN_WARPS) & (warps <= _MAX_WARPS)
     return rows[is_usual] if is_usual.any() else rows

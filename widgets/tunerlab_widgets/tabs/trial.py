@@ -13,7 +13,7 @@ from tunerlab_widgets.page import Block, Page, table
 from tunerlab_widgets.state import State
 
 _LOOP_NEST, _DIFFERENCE = "Loop nest", "Difference from the best"
-_COMPILED = {"TensorIR": kernels.tensor_ir, "Assembly": kernels.assembly}
+_COMPILED = {"TensorIR": kernels.tensor_ir, "Trace": kernels.trace, "Assembly": kernels.assembly}
 _MAX_CHARACTERS = 300_000
 
 

@@ -1,34 +1,51 @@
-"""Pickle a space or a device for the workers, even if its classes were defined in a notebook."""
+"""Pickle a value for the workers, even if its code was defined in a notebook."""
 
 import io
+import marshal
 import pickle
 from functools import cached_property
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 import cloudpickle
 
-from tunerlab.measure.messages import Pickled
+
+def with_code(value: object) -> bytes:
+    """Pickle a value, together with the code of any class or function that cannot be imported."""
+    return _dumps(_Pickler, value)
 
 
-def for_workers(value: object) -> Pickled:
-    """Pickle a value, together with the code of any class that a worker could not import."""
+def for_workers(value: object) -> bytes:
+    """Do the same, and leave out PyTorch."""
+    return _dumps(_WorkerPickler, value)
+
+
+def _dumps(pickler: type[pickle.Pickler], value: object) -> bytes:
     buffer = io.BytesIO()
-    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
-    return Pickled(buffer.getvalue())
+    pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
 
 
 class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, cached_property):  # in Python 3.11 it holds a lock
+            return cached_property, (value.func,), {"attrname": value.attrname}
+        if isinstance(value, CodeType):  # cloudpickle would drop the name of its file or cell
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+class _WorkerPickler(_Pickler):
     """Leaves out PyTorch, which workers never import.
 
     An operator's code refers to PyTorch for its reference result, but only the parent runs that.
     """
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, cached_property):  # in Python 3.11 it holds a lock
-            return cached_property, (value.func,), {"attrname": value.attrname}
         if not _is_from_pytorch(value):
             return super().reducer_override(value)
+        if isinstance(value, tuple):  # a tensor's shape
+            return tuple, (list(value),)
         if isinstance(value, type):  # annotations and subclasses need a real class
             return type, (value.__name__, (), {})
         return _PyTorchPlaceholder, ()
@@ -43,7 +60,7 @@ class _PyTorchPlaceholder:
     """Takes the place of a module, a function or a value of PyTorch's inside a worker."""
 
     _MESSAGE = (
-        "workers do not import PyTorch, so a space cannot use it to make a plan or a schedule"
+        "workers do not import PyTorch, so a space or a template cannot use it or its tensors"
     )
 
     def __getattr__(self, name: str) -> NoReturn:

@@ -1,0 +1,1 @@
+"""The spaces of TVM functions: a user's template, and any `PrimFunc`."""

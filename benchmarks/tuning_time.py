@@ -17,6 +17,7 @@ from tunerlab.compiler import metaschedule
 from tunerlab.core import arrays, timing
 from tunerlab.measure.evaluator import Evaluator
 from tunerlab.operators import cases
+from tunerlab.operators.builtin import Builtin
 from tunerlab.runtime.tvm_kernel import Kernel, share
 
 CLOSE, SOONER = 0.98, 50
@@ -73,6 +74,8 @@ def beside_peer(session, peer):
     configs = {"winner": session.summary().config} | records["config"].to_dict()
     for key, config in configs.items():
         evaluator.build(key, config, tuple(configs))
+    if not isinstance(operator, Builtin):  # it takes the same tensors, whose addresses matter
+        peer = partial(peer.func, *evaluator.kernels["winner"][0].args)
     times = interleaved({"peer": peer} | {key: evaluator.kernels[key][0] for key in configs})
     return {key: times["peer"] / times[key] for key in configs}, times["peer"]
 

@@ -11,7 +11,8 @@ import tunerlab as tl
 from tunerlab.inspection import kernels as listings
 from tunerlab.measure.evaluator import Evaluator
 from tunerlab.operators import cases
-from tunerlab.spaces.functions.describing import describe
+from tunerlab.spaces.functions.describing import as_module, describe
+from tunerlab.spaces.functions.stages import fills_outputs
 
 
 def of(compute, *shapes, dtype="float32"):
@@ -90,6 +91,31 @@ def test_a_function_that_tvm_cannot_schedule_runs_as_it_is(start):
     session.wait()
     x, total = torch.randn(8, 64), torch.randn(8, 64)
     assert torch.equal(session.compile()(x, total), total + x)
+
+
+@T.prim_func(s_tir=True)
+def interior(x: T.Buffer((8, 64), "float32"), y: T.Buffer((8, 64), "float32")):
+    for i, j in T.grid(6, 64):
+        with T.sblock("copy"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            y[vi + 1, vj] = x[vi + 1, vj]
+
+
+@T.prim_func(s_tir=True)
+def positive(x: T.Buffer((8, 64), "float32"), y: T.Buffer((8, 64), "float32")):
+    for i, j in T.grid(8, 64):
+        with T.sblock("copy"):
+            vi, vj = T.axis.remap("SS", [i, j])
+            if x[vi, vj] > T.float32(0):
+                y[vi, vj] = x[vi, vj]
+
+
+def test_only_an_output_that_is_sure_to_be_filled_is_not_cleared_first(start):
+    filled = [fills_outputs(as_module(f)) for f in (softmax(), matmul(), interior, positive)]
+    assert filled == [True, True, False, False]
+    session, x = start(positive, trials=1), torch.randn(8, 64)
+    session.wait()
+    assert torch.equal(session.compile()(x), x.relu())
 
 
 def test_a_function_with_no_reduction_gets_tiles_vectors_threads_and_fusion():

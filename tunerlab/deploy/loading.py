@@ -54,7 +54,9 @@ def _load_operator(file: ArchiveReader) -> CompiledOperator:
     }
     operator = operator_from_description(about["workload"]["operator"])
     if not isinstance(operator, Builtin):
-        function = PrimFuncExecutable(kernels=kernels, **details)
+        function = PrimFuncExecutable(
+            kernels=kernels, fills_outputs=about.get("fills_outputs", False), **details
+        )
         return CompiledOperator(None, function, PrimFuncRecipe())
     layer = Layer.from_description(operator, about["workload"])
     layer = replace(layer, folding=Folding(**about.get("folding", {})))

@@ -22,6 +22,7 @@ from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.runtime.layer import Layer
 from tunerlab.runtime.layer_executable import LayerExecutable
 from tunerlab.runtime.primfunc_executable import PrimFuncExecutable
+from tunerlab.spaces.functions.asking import AskingSpace
 from tunerlab.spaces.space import Space
 
 _MODULE_CALL_S = 1e-5  # the most that calling through `nn.Module` adds
@@ -49,8 +50,14 @@ def for_primfunc(
         report = _remote_report(space, ranking)
     else:
         report = f"a TVM kernel that matches {space.operator.baseline_name}"
+    from tunerlab.spaces.functions.stages import fills_outputs  # which imports TVM
+
     kernels = building.build(space, choice, {}, index)
+    fills = isinstance(space, AskingSpace) and fills_outputs(
+        space.scheduled_from(choice.configs[0])
+    )
     return PrimFuncExecutable(
+        fills_outputs=fills,
         kernels=kernels,
         report=report,
         target=space.target,

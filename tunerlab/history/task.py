@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -82,7 +83,8 @@ class Task:
         """The space of the recorded configs."""
         hardware, template = self.origin.hardware, None
         if hardware and isinstance(self.operator, Operator):
-            template = space_for(self.operator, hardware)
+            with suppress(ValueError, RuntimeError):  # its trials can still be shown by their knobs
+                template = space_for(self.operator, hardware)
         configs = [record.config for record in self.records]
         return RecordedSpace(self.operator, self.specs, configs, template, self.sampling)
 

@@ -25,6 +25,7 @@ class PrimFuncExecutable(OperatorExecutable):
     """It takes the function's inputs, and returns its output, or a tuple if it has several."""
 
     kernels: KernelSet
+    fills_outputs: bool = False  # so that they need not start as zeros
 
     @property
     def operator(self) -> Operator:
@@ -35,20 +36,21 @@ class PrimFuncExecutable(OperatorExecutable):
         return [CoverageRow(self.name, "tvm", "", self.latency_s)]
 
     def bind(self, at: Sizes) -> Callable[..., Any]:
-        return partial(
-            _run, self.kernels.codes[0].callable(()), self.operator.parameters, self.device
-        )
+        allocate = partial(torch.empty if self.fills_outputs else torch.zeros, device=self.device)
+        return partial(_run, self.kernels.codes[0].callable(()), self.operator.parameters, allocate)
 
     def save(self, path: str | os.PathLike[str], module: nn.Module | None) -> None:
         op = self.operator
         workload = describe_workload(op.describe(), op.input_shapes, op.output_shape)
-        self._write(ArchiveWriter(), path, workload=workload, weights={})
+        self._write(
+            ArchiveWriter(), path, workload=workload, weights={}, fills_outputs=self.fills_outputs
+        )
 
 
 def _run(
     kernel: Callable[..., None],
     parameters: Sequence[Parameter],
-    device: torch.device,
+    allocate: Callable[..., torch.Tensor],
     *inputs: torch.Tensor,
 ) -> Any:
     """A `PrimFunc` takes all its buffers as arguments, and each must be aligned."""
@@ -56,7 +58,7 @@ def _run(
     for parameter in parameters:
         if not parameter.is_input:
             dtype = getattr(torch, parameter.dtype)
-            tensor = torch.zeros(parameter.shape, dtype=dtype, device=device)
+            tensor = allocate(parameter.shape, dtype=dtype)
         elif (tensor := next(remaining)).data_ptr() % arrays.ALIGNMENT or parameter.is_output:
             tensor = tensor.clone()
         arguments.append(tensor)

@@ -16,10 +16,10 @@ from tunerlab.history.records import Ranking
 from tunerlab.history.task import Task
 from tunerlab.operators.recorded import RecordedComputation
 from tunerlab.runtime.tvm_target import tvm_target
+from tunerlab.spaces.functions.asking import AskingSpace
 from tunerlab.spaces.functions.config import TemplateConfig
 from tunerlab.spaces.functions.generated import GeneratedSpace
 from tunerlab.spaces.functions.sketches import Decision
-from tunerlab.spaces.functions.user_template import UserTemplateSpace
 from tunerlab.spaces.space import Config, Space, key_of
 
 # isort: split
@@ -29,7 +29,7 @@ from tvm.s_tir import meta_schedule as ms
 
 def write(folder: Path, space: Space, trials: Sequence[Trial], ranking: Ranking) -> None:
     """Add the trials to the database in a folder, with the ranking's winner as its fastest."""
-    if not isinstance(space, GeneratedSpace | UserTemplateSpace):
+    if not isinstance(space, AskingSpace):
         raise ValueError(
             f"a database holds schedules of a PrimFunc of yours, and {space.operator.name} has "
             "none, as its kernels are written whole. Use compile().export_library(path)"
@@ -42,11 +42,10 @@ def write(folder: Path, space: Space, trials: Sequence[Trial], ranking: Ranking)
     }
     finalists = list(zip(ranking.configs, ranking.latencies_s, strict=True))
     latencies_s |= {key_of(config): (config, latency_s) for config, latency_s in finalists}
-    schedules = []
-    for config, latency_s in latencies_s.values():
-        is_generated = isinstance(space, GeneratedSpace)
-        module = space.module if is_generated else space.scheduled_from(config)  # type: ignore[union-attr]
-        schedules.append((module, space.schedule(config).trace, latency_s))
+    schedules = [
+        (space.scheduled_from(config), space.schedule(config).trace, latency_s)
+        for config, latency_s in latencies_s.values()
+    ]
     if not any(len(trace.insts) for _, trace, _ in schedules):
         raise ValueError(
             f"{space.operator.name} returns finished functions, so there is no trace to store. "

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tunerlab.spaces.functions.config import Domain, TemplateConfig
 from tunerlab.spaces.functions.dependencies import Answer, Dependencies
 from tunerlab.spaces.scheduled import ScheduledSpace
 from tunerlab.spaces.space import Config, hashes
+
+if TYPE_CHECKING:
+    from tvm import IRModule
 
 _MAX_RUNS = 24  # in one call of `resolve`. What is still unknown then is taken to exist
 
@@ -24,6 +27,10 @@ class AskingSpace(ScheduledSpace):
     @abstractmethod
     def _ask(self, cfg: TemplateConfig) -> object:
         """Ask for a config's knobs. Scheduling as well is allowed, and slower."""
+
+    def scheduled_from(self, config: Config) -> "IRModule":
+        """Return the module that a config's schedule began with."""
+        return self.module
 
     @cached_property
     def _dependencies(self) -> Dependencies | None:

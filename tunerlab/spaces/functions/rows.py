@@ -30,6 +30,7 @@ from tvm import s_tir
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 _MAX_VECTORS, _MAX_ROWS, _MAX_UNROLLED = 8, 64, 32
+_FOLDED_LANES, _SUMMED_ROWS = (16, 4), 4
 _MIN_TASKS = 16  # with fewer rows, threads share a row
 _MAX_RECOMPUTED = 1.3  # times a block's work, once it is fused
 _Loops = dict[int, LoopRV]  # by axis
@@ -40,6 +41,7 @@ class Rows(NamedTuple):
     rows: int
     columns: int
     fuse: bool
+    vector_calls: bool  # LLVM calls a function such as exp for one lane after another
 
 
 def _summed_axis(stage: Stage) -> int | None:
@@ -78,22 +80,33 @@ class RowRule:
 
     def ask(self, cfg: TemplateConfig) -> Rows:
         """Each knob lists its most promising value first, and an empty config gets that."""
-        main = max(reversed(self.stages), key=lambda stage: (not stage.pads, stage.iterations))
-        axis = main.last_axis if (summed := _summed_axis(main)) is None else summed
-        length = 1 if axis is None else main.extents[axis]
+        main = max(
+            reversed(self.stages),
+            key=lambda stage: (not stage.pads, stage.iterations, bool(stage.reduced)),
+        )
+        is_summed = _summed_axis(main) is not None
+        axes = main.reduced if is_summed else [main.last_axis]
+        length = prod(main.extents[axis] for axis in axes if axis is not None)
+        # Each addition waits for the one before, so a sum needs several under way.
+        usual = 4 * self.lanes if is_summed else self.lanes
         widths = [n for n in divisors(length) if n <= _MAX_VECTORS * self.lanes]
-        widths.sort(key=lambda n: (n % self.lanes != 0, n != 1, n))
+        widths.sort(key=lambda n: (n % self.lanes != 0, n != 1, n == length, abs(n - usual)))
         lanes = cfg.knob("lanes", widths)
         height = 1 if (row := _row_axis(main)) is None else main.extents[row]
         usual = self.lanes if _transposed(main) or any(s.pads for s in self.stages) else 1
+        usual = max(usual, _SUMMED_ROWS) if is_summed else usual
         heights = [n for n in divisors(height) if n <= _MAX_ROWS]
         rows = cfg.knob("tile_rows", sorted(heights, key=lambda n: abs(n - usual)))
         runs = [n for n in divisors(length) if n % lanes == 0 and (n >= self.lanes or n == length)]
         columns = length
-        if rows > 1 and summed is None:
+        if rows > 1 and not is_summed:
             columns = cfg.knob("tile_columns", runs if _transposed(main) else runs[::-1])
-        has_several = len(self.stages) > 1 or summed is not None
-        return Rows(lanes, rows, columns, has_several and cfg.knob("fuse", [True, False]))
+        has_several = len(self.stages) > 1 or is_summed
+        fuse = has_several and cfg.knob("fuse", [True, False])
+        has_calls = lanes > 1 and any(stage.calls_library for stage in self.stages)
+        return Rows(
+            lanes, rows, columns, fuse, has_calls and cfg.knob("vector_calls", [False, True])
+        )
 
     def apply(self, sch: s_tir.Schedule, knobs: Rows, is_parallel: bool) -> None:
         """Schedule those of its blocks that are still there, from the last to the first."""
@@ -111,7 +124,7 @@ class RowRule:
                 sch.compute_at(handle, outer[depth - 1], preserve_unit_loops=True)
                 nests.append((handle, dict(enumerate(axis_loops(sch, handle)))))
                 pending.remove(handle)
-            starts = [self._vectorize(sch, *nest, knobs.lanes) for nest in nests]
+            starts = [self._vectorize(sch, *nest, knobs) for nest in nests]
             if outer and is_parallel:
                 sch.parallel(sch.fuse(*outer[:depth]))
             for (handle, _), loop in zip(nests, starts, strict=True):
@@ -140,10 +153,11 @@ class RowRule:
         return outer, loops
 
     def _vectorize(
-        self, sch: s_tir.Schedule, handle: SBlockRV, loops: _Loops, lanes: int
+        self, sch: s_tir.Schedule, handle: SBlockRV, loops: _Loops, knobs: Rows
     ) -> LoopRV | None:
         """Put a vector of the last axis innermost. Return the outermost loop that sums, if any."""
         stage = stage_of(sch, handle)
+        lanes = knobs.lanes
         last, summing = _vector_axis(stage), [loops[axis] for axis in stage.reduced]
         spatial = [loop for axis, loop in loops.items() if axis in stage.spatial and axis != last]
         if last is None:
@@ -153,7 +167,10 @@ class RowRule:
         else:
             vectors, vector = sch.split(loops[last], [None, width])
             sch.reorder(*spatial, vectors, *summing, vector)
-            vectorize(sch, vector, self.lanes)
+            if stage.calls_library and not knobs.vector_calls:
+                sch.unroll(vector)
+            else:
+                vectorize(sch, vector, self.lanes)
         if prod(stage.extents[axis] for axis in stage.reduced) <= _MAX_UNROLLED:
             for loop in summing:
                 sch.unroll(loop)
@@ -161,22 +178,26 @@ class RowRule:
 
 
 def _partial_sums(sch: s_tir.Schedule, handle: SBlockRV, lanes: int) -> list[SBlockRV]:
-    """Split a block that keeps a vector of sums off a sum along a row, and return it."""
+    """Split a block that keeps a vector of sums off a sum along a row, and return it.
+
+    Blocks that fold that vector into shorter ones follow it, as adding lanes one by one is slow.
+    """
     stage = stage_of(sch, handle)
-    if (axis := _summed_axis(stage)) is None:
-        return []
-    if not 1 < (width := gcd(lanes, stage.extents[axis])) < stage.extents[axis]:
+    length = prod(stage.extents[axis] for axis in stage.reduced)
+    if _summed_axis(stage) is None or not 1 < (width := gcd(lanes, length)) < length:
         return []
 
     def split(on: s_tir.Schedule) -> SBlockRV:
-        _, inner = on.split(axis_loops(on, handle)[axis], [None, width])
+        loops = axis_loops(on, handle)
+        _, inner = on.split(on.fuse(*(loops[axis] for axis in stage.reduced)), [None, width])
         return on.rfactor(inner, len(stage.write.plain))
 
     try:
         split(sch.copy())  # TVM knows only some reductions to be associative
     except ScheduleError:
         return []
-    return [split(sch)]
+    shorter = next((n for n in _FOLDED_LANES if n < width and width % n == 0), 1)
+    return [split(sch), *_partial_sums(sch, handle, shorter)]
 
 
 def _fusion(

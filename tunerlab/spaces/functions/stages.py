@@ -16,6 +16,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 ScheduleError = s_tir.ScheduleError
 _CONDITION = "if_then_else"
+_INSTRUCTIONS = {"sqrt", "rsqrt", "fabs", "floor", "ceil", "round", "trunc", "nearbyint", "fma"}
 
 
 class Read(NamedTuple):
@@ -42,8 +43,13 @@ class Stage:
     outputs: int  # the buffers that it writes
     loads: int  # in its body
     has_condition: bool
-    has_call: bool  # of a function such as exp
+    calls: frozenset[str]  # the functions that it calls, such as exp
     has_consumers: bool
+
+    @property
+    def calls_library(self) -> bool:
+        """Whether it calls a function that has no vector instruction."""
+        return bool(self.calls - _INSTRUCTIONS)
 
     @property
     def pads(self) -> bool:
@@ -98,7 +104,7 @@ def stage_of(sch: s_tir.Schedule, handle: SBlockRV) -> Stage:
         outputs=len(block.writes),
         loads=sum(isinstance(node, tvm.ir.TensorLoad) for node in nodes),
         has_condition=_CONDITION in calls or any(isinstance(node, tirx.Select) for node in nodes),
-        has_call=any(name != _CONDITION for name in calls),
+        calls=frozenset(calls) - {_CONDITION},
         has_consumers=bool(sch.get_consumers(handle)),
     )
 
@@ -134,6 +140,27 @@ def is_simple(module: tvm.IRModule) -> bool:
     return bool(names)
 
 
+def fills_outputs(module: tvm.IRModule) -> bool:
+    """Return whether each block is sure to write every element of its buffers."""
+    if not is_simple(module):
+        return False
+    sch = s_tir.Schedule(module)
+    for handle in blocks(sch):
+        realize, stage = sch.get(sch.get_loops(handle)[-1]).body, stage_of(sch, handle)
+        block = realize.block
+        if not (
+            isinstance(block.body, tirx.BufferStore) and isinstance(realize.predicate, tirx.IntImm)
+        ):
+            return False
+        axes = [axis for axis in stage.write.plain if axis is not None]
+        written = prod(stage.extents[axis] for axis in set(axes))
+        loops = prod(int(sch.get(loop).extent) for loop in sch.get_loops(handle))
+        is_whole = written == prod(map(int, block.body.buffer.shape)) and loops == stage.iterations
+        if not (is_whole and realize.predicate.value):
+            return False
+    return True
+
+
 def inlined(module: tvm.IRModule) -> s_tir.Schedule:
     """Return a schedule with the elementwise blocks inlined.
 
@@ -148,7 +175,7 @@ def inlined(module: tvm.IRModule) -> s_tir.Schedule:
         uses = (
             sum(r.iterations * r.loads / max(len(r.reads), 1) for r in readers) / stage.iterations
         )
-        is_cheap = not (stage.has_condition or stage.has_call or stage.loads > 2)
+        is_cheap = not (stage.has_condition or stage.calls or stage.loads > 2)
         if uses < 2 or (is_cheap and not any(reader.reduced and uses > 8 for reader in readers)):
             with suppress(ScheduleError):
                 sch.compute_inline(handle)

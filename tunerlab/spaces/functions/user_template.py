@@ -79,10 +79,7 @@ class UserTemplateSpace(AskingSpace):
         return self.scheduled_from(next(run.config for run in runs if run.stopped is None))
 
     def scheduled_from(self, config: Config) -> IRModule:
-        """Return the module that a config's schedule began with.
-
-        TVM's schedule does not keep it, so this watches the template make one.
-        """
+        """TVM's schedule does not keep its first module, so this watches the template make one."""
         from tunerlab.spaces.functions import describing  # which imports TVM
 
         starts: list[tuple[Schedule, Any]] = []

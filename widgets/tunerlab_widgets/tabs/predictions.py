@@ -9,8 +9,15 @@ from tunerlab_widgets.jobs import Body
 from tunerlab_widgets.page import Page, table
 from tunerlab_widgets.state import State
 
-_MODELS = ("gaussian_process", "boosted_trees", "mlp", "attention")
-_MODELS_WITH_PLANS = ("corrected", *_MODELS, "analytic", "tree_gru")
+_MODELS = {  # and the features that each is offered for
+    "corrected": "cost",
+    "gaussian_process": "knobs",
+    "boosted_trees": "knobs",
+    "mlp": "knobs",
+    "attention": "knobs",
+    "analytic": "cost",
+    "tree_gru": "plan",
+}
 _DEFAULT_MODELS = ("analytic", "gaussian_process", "boosted_trees")
 
 
@@ -29,7 +36,7 @@ def tab(state: State, page: Page) -> None:
     block.show(partial(_misses, run), run.label, refresh_key=run.version)
 
     block = page.block("models", "Models side by side")
-    offered = _MODELS_WITH_PLANS if "plan" in run.space.offers else _MODELS
+    offered = [name for name, group in _MODELS.items() if group in run.space.offers]
     names = block.checkboxes("Models", offered, _DEFAULT_MODELS)
     make = partial(figures.models.data, run, names)
     block.show(make, run.label, names, pace="soon", refresh_key=run.version)

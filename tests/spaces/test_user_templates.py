@@ -116,6 +116,15 @@ def test_what_a_search_proposes_is_what_the_template_runs(seed):
         assert cfg.chosen == config
 
 
+def test_the_size_of_a_large_space_of_alternatives_is_estimated():
+    def ask(cfg):
+        branch = cfg.knob("branch", ["a", "b"])
+        for name in "uvwxyz":
+            cfg.knob(branch + name, range(5))
+
+    assert tl.CPU().space(asking(ask)).size == 31_000  # of 2 * 5**6
+
+
 def test_cfg_gives_factors_orders_and_any_values():
     cfg = TemplateConfig({"i_2": 4, "i_1": 6, "o": "cab", "f": "cos", "t": "(2, 4)"})
     assert cfg.split("i", 48, parts=3) == [2, 6, 4]

@@ -1,5 +1,6 @@
 """Measure on this machine's CPU: each kernel is timed in the worker that built it."""
 
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -12,10 +13,12 @@ from tunerlab.measure.pooled import PEAK, PooledRunner, PyTorchTimer, SequenceTi
 from tunerlab.measure.process import Worker, WorkerError
 from tunerlab.operators import cases
 from tunerlab.operators.base import Operator
+from tunerlab.operators.builtin import Builtin
 from tunerlab.pytorch.threads import pytorch_threads
 from tunerlab.spaces.space import Config, key_of
 
 _EVALUATOR = "tunerlab.measure.evaluator:Evaluator"
+_WARMING_CALLS, _WARMING_S = 6, 0.12
 
 
 class LocalRunner(PooledRunner):
@@ -85,6 +88,16 @@ class LocalRunner(PooledRunner):
     def _make_pytorch_timers(self, operator: Operator) -> list[PyTorchTimer]:
         def latency(call: Callable[[], object], seconds: float) -> float:
             with pytorch_threads(self._space.cpu.threads):
+                if not isinstance(operator, Builtin):
+                    _warm_allocator(call)
                 return timing.settled_latency(call, seconds)
 
         return [partial(latency, call) for call in cases.references(operator, "cpu")]
+
+
+def _warm_allocator(call: Callable[[], object]) -> None:
+    """A reference may make large temporaries, whose pages malloc keeps only after some calls."""
+    deadline = time.monotonic() + _WARMING_S
+    for _ in range(_WARMING_CALLS):
+        if time.monotonic() < deadline:
+            call()

@@ -16,7 +16,7 @@ from tunerlab.targets.gpus import GpuTarget
 from tunerlab.targets.specs import Specs
 
 Config = dict[str, Any]
-_MAX_COUNTED = 200_000  # rows; the size of a larger space is estimated from as many
+MAX_COUNTED = 200_000  # rows; the size of a larger space is estimated from as many
 
 
 @cache
@@ -164,10 +164,10 @@ class Space:
     def size(self) -> int:
         """The number of distinct programs: counted in a small space, estimated in a large one."""
         choices, total = [np.arange(n) for n in self.lengths], prod(map(int, self.lengths))
-        if total <= _MAX_COUNTED:
+        if total <= MAX_COUNTED:
             rows = self.grid(choices, 0, total)
         else:
-            rows = self.draw(np.random.default_rng(0), _MAX_COUNTED, choices)
+            rows = self.draw(np.random.default_rng(0), MAX_COUNTED, choices)
         resolved, exists = self.resolve(rows)
         size = total * np.mean(exists & (resolved == rows).all(axis=1))
         return round(size if len(rows) == total else float(f"{size:.2g}"))

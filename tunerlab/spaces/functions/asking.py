@@ -3,20 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tunerlab.plans.plan import Plan
-from tunerlab.spaces.functions.config import Domain, TemplateConfig
+from tunerlab.spaces.functions.config import Domain, RandomConfig, RequirementError, TemplateConfig
 from tunerlab.spaces.functions.dependencies import Answer, Dependencies
 from tunerlab.spaces.scheduled import ScheduledSpace
-from tunerlab.spaces.space import Config, hashes
+from tunerlab.spaces.space import MAX_COUNTED, Config, hashes
 
 if TYPE_CHECKING:
     from tvm import IRModule
 
 _MAX_RUNS = 24  # in one call of `resolve`. What is still unknown then is taken to exist
+_SIZE_RUNS = 200
 
 
 class AskingSpace(ScheduledSpace):
@@ -98,6 +100,24 @@ class AskingSpace(ScheduledSpace):
         remaining = split.extent // np.prod([np.ones_like(at), *map(factors, split.inner)], axis=0)
         fitting = np.gcd(factors(name), remaining)
         rows[at, list(self.knobs).index(name)] = np.searchsorted(numbers(name), fitting)
+
+    @cached_property
+    def size(self) -> int:
+        """Random rows seldom lack just the right knobs, so such a space is sampled by running."""
+        is_large = prod(map(int, self.lengths)) > MAX_COUNTED
+        if not (is_large and self._dependencies and any(None in v for v in self.knobs.values())):
+            return super().size
+        rng, total = np.random.default_rng(0), 0
+        for _ in range(_SIZE_RUNS):
+            cfg = RandomConfig(rng)
+            try:
+                self._ask(cfg)
+            except RequirementError:
+                continue
+            except Exception:  # a config that fails is in the space too
+                pass
+            total += cfg.alternatives
+        return round(float(f"{total / _SIZE_RUNS:.2g}"))
 
     def verify(self, rows: np.ndarray) -> bool:
         for row in rows if self._dependencies else ():

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import permutations
-from math import gcd, isfinite, isqrt
+from math import gcd, isfinite, isqrt, prod
 from numbers import Integral
 from string import ascii_lowercase
 from typing import Any, NamedTuple, TypeVar
@@ -124,6 +124,23 @@ class TemplateConfig:
         if len(self.asked) > MAX_KNOBS:
             raise KnobError(f"there are over {MAX_KNOBS} knobs and requirements; use fewer")
         return self.chosen.setdefault(name, domain.nearest(self._wanted.get(name)))
+
+
+class RandomConfig(TemplateConfig):
+    """Chooses at random. The mean of `alternatives` is Knuth's estimate of the space's size."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._drawn: dict[str, Any] = {}
+        super().__init__(self._drawn)
+        self._rng, self.alternatives = rng, 1
+
+    def choose(self, name: str, domain: Domain) -> Any:
+        if name not in self._drawn:
+            remaining = domain.extent // prod(self.chosen[factor] for factor in domain.inner)
+            values = [value for value in domain.values if not remaining or remaining % value == 0]
+            self._drawn[name] = values[self._rng.integers(len(values))]
+            self.alternatives *= len(values)
+        return super().choose(name, domain)
 
 
 def _labelled(name: str, values: Iterable[_T]) -> dict[Any, _T]:

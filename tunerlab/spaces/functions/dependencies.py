@@ -83,10 +83,11 @@ class Dependencies:
         self._learned.append(run)
         order = list(self.tables)
         new = [question for question in run.asked if question not in self.tables]
-        for position, question in enumerate(run.asked):
+        position = len(order)
+        for question in reversed(run.asked):  # a new one goes just ahead of the next that is known
             if question in new:
-                earlier = list(run.asked)[:position]
-                order.insert(max(map(order.index, earlier), default=-1) + 1, question)
+                order.insert(position, question)
+            position = order.index(question)
         self.tables = {question: self.tables.get(question, Table()) for question in order}
         for question in order:
             self._fill(question, self._learned if question in new else [run])

@@ -14,8 +14,8 @@ import pytest
 import torch
 from conftest import assert_matches, until
 from faults import OPERATOR, FaultyRPC, InOrder
-from kernels import matmul, tiled
 from servers import STOCK, free_port, kill, ray_cluster, rpc_server
+from tvm_functions import matmul, tiled
 
 import tunerlab as tl
 from tunerlab.compiler import cross

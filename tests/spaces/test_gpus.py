@@ -14,7 +14,7 @@ import pytest
 import torch
 from conftest import OPEN_ENDED, assert_matches, new_search
 from gpus import KINDS, OPERATORS, T, by_ptxas, sampled, wrong_on
-from kernels import blocked_for_gpus, matmul, softmax
+from tvm_functions import blocked_for_gpus, matmul, softmax
 
 import tunerlab as tl
 from tunerlab.cli import doctor

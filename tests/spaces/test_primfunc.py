@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 import torch
 from conftest import assert_matches, new_search
-from kernels import matmul
 from tvm import te, topi
+from tvm_functions import matmul
 
 import tunerlab as tl
 from tunerlab.core.budget import Clock

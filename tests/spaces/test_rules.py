@@ -3,9 +3,9 @@
 import pytest
 import torch
 from conftest import new_search
-from kernels import matmul, softmax
 from tvm import te, topi
 from tvm.script import tirx as T  # noqa: N812
+from tvm_functions import matmul, softmax
 
 import tunerlab as tl
 from tunerlab.inspection import kernels as listings

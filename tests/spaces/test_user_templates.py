@@ -12,8 +12,8 @@ import pytest
 import torch
 import tvm
 from conftest import OPEN_ENDED, assert_matches, new_search
-from kernels import blocked_for_gpus, matmul, tiled
 from tvm import te
+from tvm_functions import blocked_for_gpus, matmul, tiled
 
 import tunerlab as tl
 from tunerlab.features.groups import LOOPS, PER_LOOP
@@ -24,7 +24,7 @@ from tunerlab_widgets import report
 FUNCTION = matmul()
 CELL = """
 import tvm, tunerlab as tl
-from kernels import matmul
+from tvm_functions import matmul
 function, ROWS = matmul(), [1, 2, 4]
 def split(sch, loop, size):
     return sch.split(loop, [None, size])

@@ -9,8 +9,8 @@ import pytest
 import torch
 import tvm
 from conftest import assert_matches
-from kernels import matmul, softmax, tiled
 from tvm.s_tir import meta_schedule as ms
+from tvm_functions import matmul, softmax, tiled
 
 import tunerlab as tl
 from tunerlab.spaces.functions.describing import as_module

@@ -9,8 +9,9 @@ import pytest
 import torch
 import tvm
 from conftest import assert_matches
+from tvm import te, topi
 from tvm.s_tir import meta_schedule as ms
-from tvm_functions import matmul, softmax, tiled
+from tvm_functions import matmul, tiled
 
 import tunerlab as tl
 from tunerlab.spaces.functions.describing import as_module
@@ -33,7 +34,34 @@ open("applied.json", "w").write(tvm.ir.save_json(sch.mod))
 """
 
 
-@pytest.mark.parametrize(("workload", "function"), [(tiled, matmul), (softmax, softmax)])
+def named():
+    """It has a name, and weights that MetaSchedule may lay out afresh."""
+    x, weight = te.placeholder((16, 24)), te.placeholder((32, 24))
+    function = te.create_prim_func([x, weight, topi.nn.matmul(x, weight, transpose_b=True)])
+    assert function.attrs["layout_free_buffers"]
+    return function.with_attr("global_symbol", "dense")
+
+
+def template_of_named():
+    function = named()
+
+    def rows(cfg):
+        sch = tvm.s_tir.Schedule(function)
+        (block,) = sch.get_child_blocks(sch.get_sblock("root"))
+        sch.split(sch.get_loops(block)[0], cfg.split("rows", 16))
+        return sch
+
+    return tl.template(rows, function)
+
+
+def assert_same_loops(module, other):
+    functions = (m["main"].without_attr("layout_free_buffers") for m in (module, other))
+    tvm.ir.assert_structural_equal(*map(as_module, functions))
+
+
+@pytest.mark.parametrize(
+    ("workload", "function"), [(tiled, matmul), (named, named), (template_of_named, named)]
+)
 def test_the_winner_goes_back_as_a_schedule_as_python_and_as_a_database(
     start, tmp_path, workload, function
 ):
@@ -42,7 +70,7 @@ def test_the_winner_goes_back_as_a_schedule_as_python_and_as_a_database(
     winner, namespace = session.schedule(), {"s_tir": tvm.s_tir}
     exec(str(winner.trace), namespace)
     namespace["apply_trace"](pasted := tvm.s_tir.Schedule(function()))
-    tvm.ir.assert_structural_equal(pasted.mod, winner.mod)
+    assert_same_loops(pasted.mod, winner.mod)
     assert len({session.schedule(row).mod.script() for row in (0, 1, -1)}) > 1
     with pytest.raises(ValueError, match="row of session"):
         session.schedule(5)
@@ -54,7 +82,7 @@ def test_the_winner_goes_back_as_a_schedule_as_python_and_as_a_database(
     (tmp_path / "function.json").write_text(tvm.ir.save_json(function()))
     subprocess.run([sys.executable, "-c", STOCK_TVM], cwd=tmp_path, check=True)
     applied = tvm.ir.load_json((tmp_path / "applied.json").read_text())
-    tvm.ir.assert_structural_equal(applied, winner.mod)
+    assert_same_loops(applied, winner.mod)
 
 
 def test_a_layer_has_a_schedule_but_no_database(start, tmp_path):

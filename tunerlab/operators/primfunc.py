@@ -14,6 +14,8 @@ class PrimFuncOperator(Operator, kind="Function"):
     flops: float
     depth: int  # the stored name of `reduction_extent`
     parameters: tuple[Parameter, ...]
+    # The attribute `layout_free_buffers` of the user's function, which `source` lacks.
+    layout_free: tuple[int, ...] | None = field(default=None, compare=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "parameters", tuple(Parameter(*p) for p in self.parameters))

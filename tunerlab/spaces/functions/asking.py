@@ -30,9 +30,9 @@ class AskingSpace(ScheduledSpace):
     def _ask(self, cfg: TemplateConfig) -> object:
         """Ask for a config's knobs. Scheduling as well is allowed, and slower."""
 
+    @abstractmethod
     def scheduled_from(self, config: Config) -> "IRModule":
-        """Return the module that a config's schedule began with."""
-        return self.module
+        """Return the user's function that a config schedules, as MetaSchedule looks it up."""
 
     @cached_property
     def _dependencies(self) -> Dependencies | None:

@@ -14,6 +14,7 @@ from tunerlab.runtime.tvm_import import tvm
 # These come after `tvm_import`, which must be the first to import TVM.
 from tvm import s_tir, tirx
 
+_LAYOUT_FREE = "layout_free_buffers"
 SCHEDULE_CONSTRUCTOR = inspect.unwrap(s_tir.Schedule.__init__).__code__
 
 
@@ -28,10 +29,25 @@ def as_function(source: Any) -> tirx.PrimFunc:
     return source
 
 
+def as_workload(source: Any) -> tvm.IRModule:
+    """Return a function as MetaSchedule looks it up in a database."""
+    function = as_function(source)
+    name = function.attrs.get("global_symbol", "main")
+    function = function.with_attr("global_symbol", name).with_attr("tirx.noalias", True)
+    return tvm.IRModule({"main": function})
+
+
 def as_module(source: Any) -> tvm.IRModule:
-    """Return a function as MetaSchedule names it: `main`, whose tensors do not overlap."""
-    function = as_function(source).with_attr("global_symbol", "main")
-    return tvm.IRModule({"main": function.with_attr("tirx.noalias", True)})
+    """Return a function as it is built: called `main`, with tensors that do not overlap."""
+    return as_workload(as_function(source).with_attr("global_symbol", "main"))
+
+
+def original(operator: PrimFuncOperator) -> tirx.PrimFunc:
+    """Reverse `describe`."""
+    function = tvm.ir.load_json(operator.source).with_attr("global_symbol", operator.name)
+    if operator.layout_free is None:
+        return function
+    return function.with_attr(_LAYOUT_FREE, list(operator.layout_free))
 
 
 def as_schedule(result: Any, template: str) -> s_tir.Schedule:
@@ -66,9 +82,13 @@ def describe(source: tirx.PrimFunc | tvm.IRModule) -> PrimFuncOperator:
         raise ValueError("the PrimFunc writes none of its parameters, so it has no result to check")
     name = str(function.attrs.get("global_symbol", "main"))
     # Weights that MetaSchedule may lay out afresh would no longer be the caller's tensors.
-    function = function.without_attr("layout_free_buffers").with_attr("global_symbol", "main")
+    free = function.attrs.get(_LAYOUT_FREE)
+    layout_free = None if free is None else tuple(map(int, free))
+    function = function.without_attr(_LAYOUT_FREE).with_attr("global_symbol", "main")
     source, flops = tvm.ir.save_json(function), s_tir.analysis.estimate_tir_flops(function.body)
-    return PrimFuncOperator(name, source, flops, usage.reduction_extent, parameters)
+    return PrimFuncOperator(
+        name, source, flops, usage.reduction_extent, parameters, layout_free=layout_free
+    )
 
 
 class _Usage:

@@ -48,6 +48,9 @@ class GeneratedSpace(AskingSpace):
     def module(self) -> tvm.IRModule:
         return describing.as_module(tvm.ir.load_json(self.operator.source))
 
+    def scheduled_from(self, config: Config) -> tvm.IRModule:
+        return describing.as_workload(describing.original(self.operator))
+
     @cached_property
     def sketches(self) -> Sketches:
         return Sketches(self.module, self.target)

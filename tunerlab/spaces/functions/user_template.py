@@ -95,4 +95,4 @@ class UserTemplateSpace(AskingSpace):
         finally:
             sys.setprofile(profiler)
         begun = next((module for made, module in starts if made is sch), sch.mod)
-        return describing.as_module(begun)
+        return describing.as_workload(begun)

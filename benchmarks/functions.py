@@ -1,5 +1,4 @@
-"""The TVM functions and the templates that are benchmarked. The last two functions were drawn only
-once the rules for scheduling were written."""
+"""The TVM functions and the templates that are benchmarked."""
 
 import torch
 import tvm

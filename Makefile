@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_INDEX ?= --extra-index-url https://download.pytorch.org/whl/cpu
@@ -25,7 +25,7 @@ benchmark: $(VENV)/.dev
 # PyPI's torch for Linux brings gigabytes of CUDA, so PyTorch's own CPU build is tried first.
 $(VENV)/.app: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	-$(BIN)/pip install --quiet --retries 0 --no-deps $(TORCH_INDEX) torch==2.13.0
+	-$(BIN)/pip install --quiet --retries 0 --no-deps $(TORCH_INDEX) torch==2.16.0
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 

@@ -166,7 +166,9 @@ def watching(options):
         ?._fullData?.some(trace => trace.name === "Best so far" && trace.x.at(-1) === count)"""
     with tempfile.TemporaryDirectory() as scratch:
         for name, (opening, record) in formats.items():
-            records = map(record, range(count), (1e-3 + rng.exponential(4e-3, count)).tolist())
+            records = map(
+                record, range(count), (1e-3 + rng.exponential(4e-3, count)).tolist(), strict=True
+            )
             (Path(scratch) / name).write_text(opening + "".join(records))
         with notebook(*(f"Dashboard({name!r})" for name in formats), folder=Path(scratch)) as page:
             for cell, (name, (_, record)) in enumerate(formats.items(), 1):

@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
+  - python=3.14
   - anywidget>=0.9
   - cachetools>=5.3
   - cloudpickle
@@ -18,7 +18,7 @@ dependencies:
   - pooch>=1.8
   - psutil>=6
   - pyarrow>=17
-  - pytorch-cpu>=2.13,<2.15
+  - pytorch-cpu>=2.13,<2.17
   - safetensors>=0.4
   - scipy>=1.14
   - threadpoolctl>=3.5

@@ -54,7 +54,7 @@ class Worker:
         if self.connection.poll():
             try:
                 return self.connection.recv() | timing, self.served < CASES_PER_WORKER
-            except (EOFError, ConnectionError):
+            except EOFError, ConnectionError:
                 self._process.join(5)
                 reason = f"the worker died with exit code {self._process.exitcode}"
         else:

@@ -56,7 +56,9 @@ def read(tmp_path):
 def resaved(content, change=lambda column, cell: cell, **dialect):
     header, *rows = csv.reader(io.StringIO(content))
     file = io.StringIO()
-    csv.writer(file, **dialect).writerows([header, *(map(change, header, row) for row in rows)])
+    csv.writer(file, **dialect).writerows(
+        [header, *(map(change, header, row, strict=True) for row in rows)]
+    )
     return file.getvalue()
 
 

@@ -39,7 +39,7 @@ def read(path):
         warnings.simplefilter("ignore")
         try:
             return tl.read_logs(path)
-        except (ValueError, FileNotFoundError):
+        except ValueError, FileNotFoundError:
             return tl.History()
 
 

@@ -14,6 +14,7 @@ import tunerlab_widgets
 from tunerlab_widgets import figures, workshop
 
 ROOT = Path(__file__).parents[2]
+PYTHON = (ROOT / ".python-version").read_text().strip()
 HOMES = {"tunerlab": "tunerlab", "notebooks": "tunerlab_notebooks"}
 HOMES |= {"widgets/tunerlab_widgets": "tunerlab_widgets"}
 
@@ -22,7 +23,7 @@ def test_conda_and_binder_ask_for_what_pyproject_does():
     wanted = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     *conda, pip = yaml.safe_load((ROOT / "binder/environment.yml").read_text())["dependencies"]
     listed = [name.replace("pytorch-cpu", "torch") for name in (*conda, *pip["pip"])]
-    assert sorted(listed) == sorted([*wanted, "pip", "python=3.12"])
+    assert sorted(listed) == sorted([*wanted, "pip", f"python={PYTHON}"])
 
 
 def test_the_wheel_holds_every_file_of_the_packages(tmp_path):

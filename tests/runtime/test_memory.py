@@ -29,7 +29,9 @@ def machine_code_bytes():
 def test_distinct_kernels_take_their_machine_code_with_them():
     spaces = [tl.CPU().space(tl.ops.dense(rows, 16, 16)) for rows in (3, 5, 7)]
     configs = [tl.Candidates.spread_over(space)[0] for space in spaces]
-    sources = [built.inspect_source("ll") for built, _ in map(programs.build, spaces, configs)]
+    sources = [
+        built.inspect_source("ll") for built, _ in map(programs.build, spaces, configs, strict=True)
+    ]
     before = machine_code_bytes()
     kernels = [Kernel.beside_pytorch(source, 1) for source in sources]
     assert machine_code_bytes() > before

@@ -4,13 +4,12 @@ Each name in `operators.activations.ACTIVATIONS` is a method of `Functions`.
 """
 
 import math
-from typing import TypeAlias
 
 from tvm import tirx
 
 from tunerlab.operators.activations import ACTIVATIONS
 
-Value: TypeAlias = tirx.Expr
+type Value = tirx.Expr
 
 # The methods of `Functions` that a plan's `Op` may name.
 NAMES = (

@@ -9,7 +9,7 @@ from __future__ import annotations
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tvm import s_tir, tirx
 
@@ -34,8 +34,8 @@ _NONLINEAR: dict[str, Callable[..., tirx.Expr]] = {
     "//": tirx.truncdiv, "%": tirx.truncmod, "min": tirx.min, "max": tirx.max,
 }  # fmt: skip
 
-Integer: TypeAlias = "tirx.Expr | int"  # an `int` where the value is known
-Terms: TypeAlias = dict[Expr | None, Size]  # the factor of each term of a sum; None stands for 1
+type Integer = tirx.Expr | int  # an `int` where the value is known
+type Terms = dict[Expr | None, Size]  # the factor of each term of a sum; None stands for 1
 
 
 def integer(value: Integer) -> tirx.Expr:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -57,7 +56,7 @@ class Fallback:
     steps: Sequence[Step]
 
 
-Step: TypeAlias = Call | Pad | Dispatch | Fallback
+type Step = Call | Pad | Dispatch | Fallback
 
 
 @dataclass(frozen=True)

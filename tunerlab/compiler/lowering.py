@@ -7,7 +7,7 @@ off each reduction's start, reorders, parallelises, unrolls and vectorises.
 import itertools
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import tvm
@@ -24,7 +24,7 @@ from tunerlab.plans import plan as p
 _STACK_BYTES = 16 << 10
 
 # Writes the body of some loops, given its scope and those of the loops that were not left out.
-BodyWriter: TypeAlias = Callable[[Scope, list[p.Loop]], tirx.Stmt]
+type BodyWriter = Callable[[Scope, list[p.Loop]], tirx.Stmt]
 
 
 class _Block(NamedTuple):

@@ -3,7 +3,6 @@
 import io
 import marshal
 import pickle
-from functools import cached_property
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
@@ -28,8 +27,6 @@ def _dumps(pickler: type[pickle.Pickler], value: object) -> bytes:
 
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, cached_property):  # in Python 3.11 it holds a lock
-            return cached_property, (value.func,), {"attrname": value.attrname}
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file or cell
             return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)

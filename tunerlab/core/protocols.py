@@ -6,8 +6,8 @@ from typing import Protocol
 class DuckTyped(type(Protocol)):  # type: ignore[misc]
     """A metaclass for protocols that looks members up as a caller would.
 
-    From Python 3.12 on, a plain protocol ignores `__getattr__`, and so would not see the members
-    of a plug-in that wraps another.
+    A plain protocol ignores `__getattr__`, and so would not see the members of a plug-in that
+    wraps another.
     """
 
     def __instancecheck__(cls, instance: object) -> bool:

@@ -9,13 +9,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Size: TypeAlias = Any
-Index: TypeAlias = Any  # an Expr or a Size
-Sizes: TypeAlias = Mapping["Range", int]  # a value for each range, which fixes one shape
+type Size = Any
+type Index = Any  # an Expr or a Size
+type Sizes = Mapping[Range, int]  # a value for each range, which fixes one shape
 UNBOUNDED = 1 << 31  # the `high` of a range that has no upper limit
 
 ARITHMETIC: dict[str, Callable[..., Any]] = {

@@ -8,9 +8,7 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import TypeVar
 
-Key = TypeVar("Key", bound=Hashable)
 _LONG_S = 0.05  # a call this long needs no warming up
 _SETTLE_S = 0.015  # PyTorch's and ONNX Runtime's threads spin for a while after their work
 _MAX_CALLS = 500  # in one measurement
@@ -101,7 +99,7 @@ def settled_latency(function: Callable[[], object], seconds: float) -> float:
     return result
 
 
-def interleaved(
+def interleaved[Key: Hashable](
     timers: Mapping[Key, Callable[[], float]], seconds: float, least: int = 1
 ) -> dict[Key, float]:
     """Return each timer's latency, from rounds that call every timer once.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from threadpoolctl import ThreadpoolController
 from torch import Tensor, nn
 
 _thread_pools = ThreadpoolController()
-_Module = TypeVar("_Module", bound=nn.Module)
 
 
 @contextmanager
@@ -40,7 +38,7 @@ def rank_loss(scores: Tensor, speed: Tensor, task: Tensor) -> Tensor:
     return (loss * weight).sum() / weight.sum().clamp(min=1e-6)
 
 
-def seeded(build: Callable[[], _Module], rng: np.random.Generator) -> _Module:
+def seeded[Module: nn.Module](build: Callable[[], Module], rng: np.random.Generator) -> Module:
     """Build a module whose weights neither use nor disturb PyTorch's global generator."""
     with torch.device("meta"):
         module = build()

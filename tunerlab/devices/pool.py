@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from tunerlab.core.trial import Measurement
 from tunerlab.measure.context import MeasureContext
@@ -24,12 +23,9 @@ from tunerlab.measure.remeasurement import Remeasurement
 from tunerlab.operators.base import Computation
 from tunerlab.spaces.space import Config, Space
 
-Member = TypeVar("Member")
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
-class _Returned(Generic[Member]):
+class _Returned[Member]:
     """A member has stopped work on its share of the jobs."""
 
     member: Member
@@ -37,7 +33,7 @@ class _Returned(Generic[Member]):
     error: BaseException | None
 
 
-def spread(
+def spread[Member, Result](
     count: int,
     members: list[Member],
     work: Callable[[Member, list[int], Cancelled], Iterable[tuple[int, Result]]],

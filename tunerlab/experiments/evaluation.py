@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from tunerlab.history.task import Task
-
-T = TypeVar("T")
 
 
 def evaluate(
@@ -78,7 +76,7 @@ def evaluate(
     return pd.DataFrame(rows)
 
 
-def _look_up(argument: str, name: str, known: Mapping[str, T]) -> T:
+def _look_up[T](argument: str, name: str, known: Mapping[str, T]) -> T:
     if name not in known:
         raise ValueError(f"{argument}={name!r}: expected one of {', '.join(known)}")
     return known[name]

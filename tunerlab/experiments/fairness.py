@@ -33,7 +33,7 @@ class Fair:
         return proposed
 
     def _copy_optional_members(self) -> None:
-        # Forwarding with `__getattr__` would hide them from `isinstance` from Python 3.12 on.
+        # Forwarding with `__getattr__` would hide them from `isinstance`.
         strategy = self._strategy
         if isinstance(strategy, Batched):
             self.batch = strategy.batch

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from tunerlab.core import dispatch
 from tunerlab.core.budget import Budget
@@ -67,7 +67,6 @@ class Ranking:
 _RANKING_FIELDS = frozenset(column.name for column in fields(Ranking))
 _OPTIONAL_COLUMNS = {"cost_s": None, "samples_s": None, "sample": None}
 _trial_columns = itemgetter(*COLUMNS)
-_Result = TypeVar("_Result", Trial, Ranking)
 
 
 @dataclass
@@ -154,7 +153,7 @@ class Contents:
         self.device = hardware.name + self._device_suffix
         self.devices[self.device] = hardware
 
-    def _with_device_suffix(self, result: _Result) -> _Result:
+    def _with_device_suffix[Result: (Trial, Ranking)](self, result: Result) -> Result:
         if not self._device_suffix:
             return result
         return replace(result, device=result.device + self._device_suffix)

@@ -5,10 +5,8 @@ The state here is the whole process's, since any dashboard disturbs every sessio
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-T = TypeVar("T")
 _MAX_WAIT_S = 1.5
 _MARGIN_S = 0.05  # on either side of the moment when a request is expected
 _BRIEF_S = 0.2  # a longer timing is little harmed, and would seldom fit between two redraws
@@ -36,7 +34,7 @@ def _is_quiet(now: float) -> bool:
     return not is_request_due and now >= max(_busy_until.copy().values(), default=0)
 
 
-def undisturbed(timer: Callable[[], T]) -> T:
+def undisturbed[T](timer: Callable[[], T]) -> T:
     """Call `timer` once the CPU is quiet, and again if it was brief and was disturbed."""
     deadline = time.monotonic() + _MAX_WAIT_S
     while True:

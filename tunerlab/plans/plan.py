@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -163,8 +163,8 @@ class Nest:
     prefetches: tuple[Access, ...] = ()
 
 
-Statement: TypeAlias = Store | Combine | Transpose | Intrinsic
-Node: TypeAlias = Nest | Statement
+type Statement = Store | Combine | Transpose | Intrinsic
+type Node = Nest | Statement
 
 
 def nest(name: str, loops: tuple[Loop, ...], *body: Node) -> Nest:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
-SUPPORTED_VERSIONS = ">=2.13,<2.15"  # as in pyproject.toml
+SUPPORTED_VERSIONS = ">=2.13,<2.17"  # as in pyproject.toml
 
 
 class UnsupportedTorchError(ImportError):

@@ -1,13 +1,13 @@
 """The contract of a connection to a device that has memory of its own."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from tunerlab.core.program import Launch
 
-Memory: TypeAlias = Any  # a connection's handle to device memory, which is freed with the handle
+type Memory = Any  # a connection's handle to device memory, which is freed with the handle
 
 
 class DeviceConnection(Protocol):

@@ -5,7 +5,7 @@ subclass of an operator inherits its registrations, and a later one replaces an 
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,9 +30,6 @@ from tunerlab.targets.gpus import GpuTarget
 
 SpaceFactory = Callable[[Any, Any], Space]  # takes an operator and the hardware
 PlanFactory = Callable[[Any, CpuTarget], Plan]  # takes an operator and the CPU
-_SpaceFactoryT = TypeVar("_SpaceFactoryT", bound=SpaceFactory)
-_PlanFactoryT = TypeVar("_PlanFactoryT", bound=PlanFactory)
-_T = TypeVar("_T")
 
 
 class _FixedPlan(NamedTuple):
@@ -45,9 +42,9 @@ _GPU_SPACES: dict[type, SpaceFactory] = {}
 _FIXED_PLANS: dict[type, _FixedPlan] = {}
 
 
-def register_space(
+def register_space[Factory: SpaceFactory](
     *operators: type[Operator], gpu: bool = False
-) -> Callable[[_SpaceFactoryT], _SpaceFactoryT]:
+) -> Callable[[Factory], Factory]:
     """Return a decorator that registers the space of some operator classes, for CPUs or for GPUs.
 
     It decorates a subclass of `PlannedSpace` or `ScheduledSpace`, or a function that returns such
@@ -55,7 +52,7 @@ def register_space(
     """
     _require_classes("register_space", operators, Operator)
 
-    def register(factory: _SpaceFactoryT) -> _SpaceFactoryT:
+    def register(factory: Factory) -> Factory:
         spaces = _GPU_SPACES if gpu else _CPU_SPACES
         spaces.update(dict.fromkeys(operators, factory))
         return factory
@@ -63,9 +60,9 @@ def register_space(
     return register
 
 
-def register_fixed_plan(
+def register_fixed_plan[Factory: PlanFactory](
     *operators: type[Builtin], when: Callable[[Any], bool] | None = None
-) -> Callable[[_PlanFactoryT], _PlanFactoryT]:
+) -> Callable[[Factory], Factory]:
     """Return a decorator that registers the one plan that some operator classes have on a CPU.
 
     It decorates a function of the operator and the CPU. A model runs that plan and does not tune
@@ -73,7 +70,7 @@ def register_fixed_plan(
     """
     _require_classes("register_fixed_plan", operators, Builtin)
 
-    def register(factory: _PlanFactoryT) -> _PlanFactoryT:
+    def register(factory: Factory) -> Factory:
         _FIXED_PLANS.update(dict.fromkeys(operators, _FixedPlan(factory, when)))
         return factory
 
@@ -88,7 +85,7 @@ def _require_classes(decorator: str, operators: tuple[object, ...], base: type) 
         )
 
 
-def _lookup(table: Mapping[type, _T], operator: Computation) -> _T | None:
+def _lookup[T](table: Mapping[type, T], operator: Computation) -> T | None:
     return next((table[cls] for cls in type(operator).__mro__ if cls in table), None)
 
 

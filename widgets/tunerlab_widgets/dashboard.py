@@ -1,7 +1,5 @@
 """The widgets, which connect a board to the browser."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time

@@ -4,8 +4,6 @@ A tab adds blocks to it. Adding a control to a block returns the control's prese
 block's panel is made again only when its key has changed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 

@@ -60,7 +60,7 @@ def _path(trace: Data, colour: str, x_max: float, y_max: float) -> str:
     xs = _LEFT + np.array(trace["x"]) / x_max * _PLOT_WIDTH
     ys = _TOP + (1 - np.nan_to_num(trace["y"]) / y_max) * _PLOT_HEIGHT
     command, width = ("H{:.0f}V{:.0f}", 2) if "line" in trace else ("M{:.0f} {:.0f}h0", 5)
-    commands = "".join(map(command.format, xs, ys))
+    commands = "".join(map(command.format, xs, ys, strict=True))
     return (
         f'<path d="M{xs[0]:.0f} {ys[0]:.0f}{commands}" fill="none" stroke="{colour}" '
         f'stroke-width="{width}" stroke-linecap="round"/>'

@@ -1,7 +1,5 @@
 """Helpers for the notebooks: budgets, exercises' checks, data, and a survey for a class."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

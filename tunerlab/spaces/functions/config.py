@@ -6,11 +6,10 @@ from itertools import permutations
 from math import gcd, isfinite, isqrt, prod
 from numbers import Integral
 from string import ascii_lowercase
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_T = TypeVar("_T")
 MAX_VALUES, MAX_ORDERED, MAX_KNOBS = 4096, 6, 128
 
 
@@ -59,7 +58,7 @@ class TemplateConfig:
         self.asked: dict[str | int, Domain | bool] = {}
         self.chosen: dict[str, Any] = {}
 
-    def knob(self, name: str, values: Iterable[_T]) -> _T:
+    def knob[T](self, name: str, values: Iterable[T]) -> T:
         """Return one of `values`. They may depend on earlier knobs; with none, no config exists.
 
         Unless they are all numbers or all strings, trials show them as text.
@@ -82,7 +81,7 @@ class TemplateConfig:
             )
         return self.factors(name, int(extent), [divisors(int(extent))] * (parts - 1))
 
-    def order(self, name: str, items: Sequence[_T]) -> list[_T]:
+    def order[T](self, name: str, items: Sequence[T]) -> list[T]:
         """Return `items` in some order. A trial shows it in letters: "bac" swaps the first two."""
         items = list(items)
         if not 0 < len(items) <= MAX_ORDERED:
@@ -143,7 +142,7 @@ class RandomConfig(TemplateConfig):
         return super().choose(name, domain)
 
 
-def _labelled(name: str, values: Iterable[_T]) -> dict[Any, _T]:
+def _labelled[T](name: str, values: Iterable[T]) -> dict[Any, T]:
     """Return each value under what a journal stores for it."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise KnobError(f"cfg.knob({name!r}, {values!r}): expected a list of values")
@@ -155,7 +154,7 @@ def _labelled(name: str, values: Iterable[_T]) -> dict[Any, _T]:
             raise KnobError(f"the knob {name!r} has over {MAX_VALUES:,} values; use fewer")
     if all(isinstance(value, int | float) and isfinite(value) for value in listed):
         return {value: value for value in listed}
-    labelled: dict[Any, _T] = {}
+    labelled: dict[Any, T] = {}
     for position, value in enumerate(listed):
         label = _text(value)
         is_taken = label in labelled and not isinstance(value, str)

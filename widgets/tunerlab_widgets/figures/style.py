@@ -3,13 +3,11 @@
 Figures are built as plain dicts, which Plotly's classes would take tens of milliseconds to check.
 """
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Callable
 from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 
@@ -34,7 +32,7 @@ NO_HOVER: Data = {"hoverinfo": "skip", "hovertemplate": None}
 MAX_POINTS = 2000
 
 
-class Figure(Generic[P]):
+class Figure[**P]:
     """Decorates a function that returns a figure's dict, so that it returns a Plotly figure.
 
     An `EmptyError` becomes a figure that shows its message. `data` is the undecorated function.

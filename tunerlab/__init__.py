@@ -26,13 +26,14 @@ if TYPE_CHECKING:
     from tunerlab.runtime.reporting import coverage
     from tunerlab.search.state import Search
     from tunerlab.tuning.api import open, start, tune  # noqa: A004
+    from tunerlab.tuning.race import Race, race
     from tunerlab.tuning.session import Session
 
 __all__ = [
     "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
-    "OpenCL", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue", "compare",
-    "coverage", "datasets", "evaluate", "load", "open", "ops", "read_logs", "start", "template",
-    "tune",
+    "OpenCL", "Race", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue",
+    "compare", "coverage", "datasets", "evaluate", "load", "open", "ops", "race", "read_logs",
+    "start", "template", "tune",
 ]  # fmt: skip
 
 # Names are imported on first use: PyTorch takes seconds, and the workers never need it.
@@ -47,6 +48,7 @@ _HOMES = {
     "Method": "experiments.methods",
     "Network": "history.networks",
     "OpenCL": "devices.opencl",
+    "Race": "tuning.race",
     "Replay": "devices.replay",
     "Search": "search.state",
     "Session": "tuning.session",
@@ -58,6 +60,7 @@ _HOMES = {
     "evaluate": "experiments.evaluation",
     "load": "deploy.loading",
     "open": "tuning.api",
+    "race": "tuning.race",
     "read_logs": "history.reading",
     "start": "tuning.api",
     "template": "frontend.templates",

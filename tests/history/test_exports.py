@@ -91,7 +91,7 @@ def test_an_export_with_names_alone_reads_back(history, tmp_path, name):
     [
         lambda text: resaved(text, lineterminator="\r\n"),
         lambda text: "\ufeff" + resaved(text, quoting=csv.QUOTE_ALL),
-        lambda text: "\n" + resaved(text, lineterminator="\n\n,,,\n"),
+        lambda text: "\n" + resaved(text, lineterminator="\0").replace("\0", "\n\n,,,\n"),
         lambda text: gzip.compress(text.encode()),
         lambda text: "Trials\nsep=;\n" + resaved(text, delimiter=";"),
         lambda text: resaved(text, with_commas, delimiter=";"),

@@ -27,7 +27,9 @@ def tune(
             "or the folder of a stored session, to give it more budget."
         ),
     ],
-    seconds: Annotated[float | None, typer.Option(help="The budget; 30 if none is set.")] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="The budget. With none, it ends when little is to gain.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(help="The budget in trials.")] = None,
     device: Annotated[
         str | None, typer.Option(help="cuda, cuda:1, opencl or rpc://host:port; or else this CPU.")
@@ -60,7 +62,7 @@ def tune(
         raise ValueError(f"--save {save} is a folder; name a file")
     # These load PyTorch, so they wait until the mistakes that are quick to find are ruled out.
     from tunerlab.frontend import stored_tensors
-    from tunerlab.tuning.api import watch
+    from tunerlab.tuning.progress_bar import watch
 
     tensors = stored_tensors.read(weights) if weights else None
     if tensors is not None and is_model:

@@ -6,11 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
-
-DEFAULT_SECONDS = 30.0
 
 
 class Clock:
@@ -19,6 +17,7 @@ class Clock:
     def __init__(self) -> None:
         # A message about the latest wait for the CPU: whom it waited for, or did not wait for.
         self.notice: str | None = None
+        self.counts_waiting = True  # for its turn on the CPU
         self._lock = threading.Lock()
         self._spent: dict[str, float] = defaultdict(float)
         self._phase = "start"
@@ -27,7 +26,8 @@ class Clock:
     def _charge(self, now: float) -> None:
         """Add the time up to `now` to the current phase, if the clock is running."""
         if self._since <= now:
-            self._spent[self._phase] += now - self._since
+            if self.counts_waiting or self._phase != "wait":
+                self._spent[self._phase] += now - self._since
             self._since = now
 
     def start(self, since: float | None = None) -> None:
@@ -75,10 +75,14 @@ class Clock:
 
 @dataclass(frozen=True)
 class Budget:
-    """Limits on a whole session, which ends when it reaches either. None is no limit."""
+    """Limits on a whole session, which ends when it reaches either. None is no limit.
+
+    With `min_gain`, it also ends once more trials are expected to gain less than that share.
+    """
 
     seconds: float | None = None
     trials: int | None = None
+    min_gain: float | None = field(default=None, kw_only=True, repr=False)
 
     @classmethod
     def of(cls, seconds: Any, trials: Any) -> "Budget":
@@ -92,9 +96,10 @@ class Budget:
     def __bool__(self) -> bool:
         return bool(self.seconds or self.trials)
 
-    def progress(self, elapsed_s: float, trials: int) -> float:
+    def progress(self, elapsed_s: float, trials: int, gain: float | None = None) -> float:
         """Return the share that is spent, which is 1 or more when the session is over."""
-        return max(elapsed_s / (self.seconds or math.inf), trials / (self.trials or math.inf))
+        shares = elapsed_s / (self.seconds or math.inf), trials / (self.trials or math.inf)
+        return max(*shares, self.min_gain / gain if self.min_gain and gain else 0)
 
     def trials_left(self, elapsed_s: float, trials: int) -> int | None:
         """Return the most trials that the next batch may have, or None if only time limits it."""
@@ -103,8 +108,10 @@ class Budget:
     def with_minimums(self, seconds: float, trials: int) -> "Budget":
         """Return the same limits, set to end the session only once it has spent this much too."""
         if seconds or trials:
-            return ExtendedBudget(self.seconds, self.trials, seconds, trials)
-        return Budget(self.seconds, self.trials)
+            return ExtendedBudget(
+                self.seconds, self.trials, seconds, trials, min_gain=self.min_gain
+            )
+        return Budget(self.seconds, self.trials, min_gain=self.min_gain)
 
     @property
     def minimums(self) -> tuple[float, int]:
@@ -129,11 +136,15 @@ class Budget:
             max_trials = max(max_trials, trials) + more.trials
         # A limit in the other unit must not cut short what is added.
         min_seconds, min_trials = self.minimums
-        if max_trials and more.seconds and not more.trials:
+        if (max_trials or self.min_gain) and more.seconds and not more.trials:
             min_seconds = max(min_seconds, elapsed_s) + more.seconds
-        if max_seconds and more.trials and not more.seconds:
+        if max_seconds and more.trials and (self.min_gain or not more.seconds):
             min_trials = max(min_trials, trials) + more.trials
-        return Budget(max_seconds, max_trials).with_minimums(min_seconds, min_trials)
+        raised = replace(self, seconds=max_seconds, trials=max_trials)
+        return raised.with_minimums(min_seconds, min_trials)
+
+
+UNTIL_CONVERGED = Budget(120.0, min_gain=0.01)  # of a session that is given none
 
 
 def _is_positive(value: Any, kind: type) -> bool:
@@ -158,10 +169,10 @@ class ExtendedBudget(Budget):
     def minimums(self) -> tuple[float, int]:
         return self.min_seconds, self.min_trials
 
-    def progress(self, elapsed_s: float, trials: int) -> float:
+    def progress(self, elapsed_s: float, trials: int, gain: float | None = None) -> float:
         pairs = zip((elapsed_s, trials), self.minimums, strict=True)
         shares = [spent / minimum for spent, minimum in pairs if minimum]
-        return min([super().progress(elapsed_s, trials), *shares])
+        return min([super().progress(elapsed_s, trials, gain), *shares])
 
     def trials_left(self, elapsed_s: float, trials: int) -> int | None:
         if super().progress(elapsed_s, trials) < 1:

@@ -68,6 +68,7 @@ class Cluster:
     ) -> History:
         """Run `tl.tune` on every kind of device at once. Each session is stored under `path`."""
         from tunerlab.tuning import api
+        from tunerlab.tuning.progress_bar import watch
 
         sessions = []
         try:
@@ -75,11 +76,11 @@ class Cluster:
                 folder_name = re.sub(r"\W+", "-", device.hardware.name).strip("-")
                 # Plug-ins have state, so each session gets its own copies.
                 plug_ins = {name: options.get(name) for name in ("strategy", "cost_model")}
-                session_options = options | copy.deepcopy(plug_ins)
+                session_options: dict[str, Any] = options | copy.deepcopy(plug_ins)
                 session_options |= {"device": device, "path": path and Path(path, folder_name)}
                 sessions.append(api.start(workload, example_inputs, **session_options))
             for session in sessions:
-                api.watch(session)
+                watch(session)
                 if session.state == "stopped":
                     break
         finally:

@@ -4,13 +4,16 @@ import ast
 from typing import Any
 
 from tunerlab import catalogue, ops
+from tunerlab.core.python_code import format_call
 from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.products import BatchMatmul, Conv2d, Dense
 
 _FUNCTIONS = [  # the public functions of `tl.ops`
     name
     for name, value in vars(ops).items()
     if getattr(value, "__module__", "") == ops.__name__ and not name.startswith("_")
 ]
+_CONVOLUTION_OPTIONS = ("stride", "padding", "dilation", "groups")
 
 
 def catalogue_name(text: str) -> str | None:
@@ -47,3 +50,26 @@ def parse_operator(text: str) -> tuple[Builtin, str]:
         f"{text!r} is not C1 to C12, another name in the catalogue, or a call of "
         f"{', '.join(_FUNCTIONS)} such as 'dense(128, 768, 768)'"
     )
+
+
+def code_of(operator: object) -> str | None:
+    """Return the call of `tl.ops` that gives an operator of one shape, if there is one."""
+    options: dict[str, Any] = {}
+    match operator:
+        case Dense():
+            function, args = "dense", [operator.m, operator.n, operator.k]
+        case BatchMatmul():
+            function, args = "batch_matmul", [operator.batch, operator.m, operator.n, operator.k]
+            options = {"transpose_b": operator.transpose_b}
+        case Conv2d():
+            function = "conv2d"
+            args = [operator.input_shapes[0], operator.out_channels, operator.kernel]
+            options = {name: getattr(operator, name) for name in _CONVOLUTION_OPTIONS}
+        case _:
+            return None
+    options |= {name: getattr(operator, name) for name in ("bias", "activation", "dtype")}
+    defaults = getattr(ops, function).__kwdefaults__
+    options = {name: value for name, value in options.items() if value != defaults[name]}
+    if operator.ranges or getattr(ops, function)(*args, **options) != operator:
+        return None
+    return format_call(f"tl.ops.{function}", *args, **options)

@@ -1,5 +1,6 @@
 """Keeping a `History` up to date with a file or a folder that another process writes to."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from tunerlab.history import reading
@@ -15,9 +16,15 @@ class FollowedLogs:
     A half-written last record is no bad line, and a file that may yet become a log is not skipped.
     """
 
-    def __init__(self, path: reading.PathLike, device: str | None = None) -> None:
+    def __init__(
+        self,
+        path: reading.PathLike,
+        device: str | None = None,
+        choose: Callable[[list[Path]], list[Path]] = list,
+    ) -> None:
+        """At each update, `choose` is given the files that are there, and returns those to read."""
         reading.check_device_name(device)
-        self.path, self._device = reading.absolute(path), device
+        self.path, self._device, self._choose = reading.absolute(path), device, choose
         if not self.path.exists():
             raise FileNotFoundError(
                 f"there is no file or folder {self.path}. To wait for a log that is yet to be "
@@ -42,6 +49,7 @@ class FollowedLogs:
             paths = list(reading.find_files([self.path]))
         except OSError:  # it has been deleted, or is being deleted
             paths = []
+        paths = self._choose(paths)
         has_other_files = paths != list(self._files)
         self._files = {path: self._files.get(path) or GrowingLog(path) for path in paths}
         updated = [file for file in self._files.values() if file.update()]

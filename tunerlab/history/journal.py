@@ -49,6 +49,15 @@ class Journal:
         """Whether this object is the folder's writer."""
         return self._file_lock is not None
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether its file has been changed by another, or deleted."""
+        return not self.is_writing and self._size != self._known_bytes
+
+    @property
+    def _size(self) -> int:
+        return self.path.stat().st_size if self.folder and self.path.exists() else 0
+
     def acquire(self) -> None:
         """Become the only writer, and catch up with what others have written."""
         if self.folder is None or self._file_lock:
@@ -80,8 +89,7 @@ class Journal:
                 self._known_bytes = append_line(self.path, record)
 
     def _read_if_changed(self) -> None:
-        size = self.path.stat().st_size if self.folder and self.path.exists() else 0
-        if size == self._known_bytes:
+        if (size := self._size) == self._known_bytes:
             return
         contents = read_contents(self.path, orjson.loads, installed_tvm_version())
         warn_of_bad_lines(self.path, contents.bad_lines)

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -70,6 +71,16 @@ def read_logs(path_or_paths: PathLike | Iterable[PathLike], device: str | None =
         names = first_few(list(skipped))
         warnings.warn(f"skipped {len(skipped)} file(s) that are no logs: {names}", stacklevel=2)
     return history_of(logs, skipped, device)
+
+
+def read_any_logs(files: list[Path]) -> History:
+    """Read those of some files that are logs. There may be none."""
+    logs = []
+    for file in files:
+        with suppress(ValueError, OSError):
+            logs.append(log := formats.read_file(file))
+            warn_of_bad_lines(log.path, log.bad_lines)
+    return history_of(logs, {}, None)
 
 
 def check_device_name(device: object) -> None:

@@ -5,6 +5,7 @@ library, `tunerlab.core` and `tunerlab.targets`.
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -91,6 +92,7 @@ class Contents:
     phases: dict[str, float] = field(default_factory=dict)
     bad_lines: list[int] = field(default_factory=list)
     _device_suffix: str = ""
+    _trial_counts: Counter[str] = field(default_factory=Counter)  # by device
 
     def add(self, record: Record) -> None:
         """Apply one record. A malformed one raises `ValueError`, `KeyError` or `TypeError`."""
@@ -100,7 +102,8 @@ class Contents:
         if kind == "trial":
             trial = Trial(*_trial_columns(_OPTIONAL_COLUMNS | record))
             self._advance_clock(trial.elapsed_s)
-            self.trials.append(self._with_device_suffix(trial))
+            self.trials.append(trial := self._with_device_suffix(trial))
+            self._trial_counts[trial.device] += 1
         elif kind == "ranking":
             known = {key: value for key, value in record.items() if key in _RANKING_FIELDS}
             self.rankings.append(self._with_device_suffix(Ranking(**known)))
@@ -110,7 +113,8 @@ class Contents:
             self.budget = _budget(record)
         elif kind == "event":
             required = {"name": record["name"], "elapsed_s": record["elapsed_s"]}
-            self.events.append(required | record)
+            after = self.device, self._trial_counts[self.device]  # which the order implies
+            self.events.append(required | record | {"after": after})
         elif kind == "run":
             self._begin_run(record)
         elif kind == "header" and record["format"] > FORMAT:
@@ -135,6 +139,11 @@ class Contents:
         """Return the last event with this name and task, or an empty record."""
         found = (e for e in self.events[::-1] if e["name"] == name and e.get("task") == task)
         return next(found, {})
+
+    @property
+    def asked(self) -> Record:
+        """The budget and the plug-ins of the latest call of `tl.start`."""
+        return next((event["asked"] for event in self.events[::-1] if "asked" in event), {})
 
     @property
     def weights(self) -> dict[str, float]:
@@ -168,6 +177,7 @@ class Contents:
 def _budget(record: Record) -> Budget:
     minimums = Budget.of(record.get("min_seconds") or None, record.get("min_trials") or None)
     limits = Budget.of(record["seconds"], record["trials"])
+    limits = replace(limits, min_gain=float(record.get("min_gain") or 0) or None)
     return limits.with_minimums(minimums.seconds or 0, minimums.trials or 0)
 
 

@@ -14,6 +14,7 @@ runs of logs that another process is still writing.
 - `whole_model`: a model's tasks, their share of the budget, and its profile.
 - `transfer`: what one task's trials are worth to another.
 - `launch`: what a form may offer in order to start a session.
+- `scripts`: Python that repeats a session.
 - `cpu`: how a viewer keeps out of the way of timings.
 - `schedules`: checking and timing hand-written schedules of a matrix product.
 - `files`: finding journals, and writing a report safely.
@@ -29,15 +30,17 @@ from tunerlab.inspection import (
     launch,
     predictions,
     schedules,
+    scripts,
     shapes,
     transfer,
     whole_model,
 )
 from tunerlab.inspection.errors import EmptyError
 from tunerlab.inspection.follower import Follower
-from tunerlab.inspection.run import Run, is_session, revision, runs
+from tunerlab.inspection.run import Run, is_race, is_session, revision, runs
 
 __all__ = [
-    "EmptyError", "Follower", "Run", "cpu", "files", "is_session", "kernels", "knobs", "launch",
-    "predictions", "revision", "runs", "schedules", "shapes", "transfer", "whole_model",
+    "EmptyError", "Follower", "Run", "cpu", "files", "is_race", "is_session", "kernels", "knobs",
+    "launch", "predictions", "revision", "runs", "schedules", "scripts", "shapes",
+    "transfer", "whole_model",
 ]  # fmt: skip

@@ -3,14 +3,17 @@
 import os
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from tunerlab.history import reading
 from tunerlab.history.bad_lines import first_few
 from tunerlab.history.following import FollowedLogs
 from tunerlab.history.history import History
-from tunerlab.inspection.run import Run
+from tunerlab.inspection.run import Run, revision, runs
+from tunerlab.inspection.stored import StoredSessions
 from tunerlab.inspection.table import GrowingTable
 
 _POLL_S = 0.25
@@ -21,13 +24,19 @@ class Follower:
 
     `runs` and `history` are snapshots, which `update` replaces and never changes. A file that is
     no log is an error at first, unless it is empty or its first record is half written.
+
+    A stored session is opened, unless another process is writing it or `device` is given.
     """
 
     def __init__(self, path: str | os.PathLike[str], device: str | None = None) -> None:
-        self._logs = FollowedLogs(path, device)
+        self._stored = StoredSessions(reading.absolute(path))
+        self._logs = FollowedLogs(path, device, list if device else self._stored.take)
+        self._revisions: list[Any] = []  # of the sessions
+        self._session_runs: list[Run] = []
+        self.log_runs: list[Run] = []
         self._lock = threading.Lock()
-        self.runs: list[Run] = []
         self._take_runs()
+        self._take_sessions()
 
     def __repr__(self) -> str:
         return f"Follower({str(self.path)!r})"
@@ -37,9 +46,18 @@ class Follower:
         return self._logs.path
 
     @property
+    def sessions(self) -> list[Any]:
+        return self._stored.sessions
+
+    @property
+    def runs(self) -> list[Run]:
+        return self._session_runs + self.log_runs
+
+    @property
     def history(self) -> History:
         """The trials that `tl.read_logs` would have given at the last `update`."""
-        return self._logs.history
+        stored = History(run.task for run in self._session_runs if len(run))
+        return stored + self._logs.history if self._session_runs else self._logs.history
 
     @property
     def written_at(self) -> float | None:
@@ -59,14 +77,14 @@ class Follower:
 
         A tuner's folder has other files too, which are mentioned only while there is no trial.
         """
-        history = self.history
+        history = self._logs.history
         problems = [
             f"Skipped {len(numbers):,} bad line(s) of {path.name}: {first_few(numbers)}."
             for path, numbers in history.bad_lines.items()
         ]
         if self.path in history.skipped:
             problems.append(f"{history.skipped[self.path]}.")
-        elif history.skipped and not history.tasks:
+        elif history.skipped and not self.runs:
             names = first_few([path.name for path in history.skipped])
             problems.append(f"These files are no logs: {names}.")
         return problems
@@ -77,6 +95,7 @@ class Follower:
             earlier_runs = self.runs
             if self._logs.update():
                 self._take_runs()
+            self._take_sessions()
             return self.runs != earlier_runs
 
     def watch(self, idle_s: float | None = None) -> Iterator[list[Run]]:
@@ -87,30 +106,35 @@ class Follower:
         """
         if idle_s is not None and not idle_s >= 0:
             raise ValueError(f"idle_s={idle_s!r}: expected seconds, or None to wait for ever")
-        bests_s: dict[Hashable, float] = {}
-        runs, changed_at = self.runs, time.monotonic()
+        bests_s: dict[str, float] = {}
+        shown, changed_at = self.runs, time.monotonic()
         while True:
             began = time.monotonic()
             self.update()
             now = time.monotonic()
-            if self.runs != runs:
-                runs, changed_at = self.runs, now
-            improved = [r for r in runs if r.best is not None and bests_s.get(r.key) != r.best_s]
-            bests_s |= {run.key: run.best_s for run in improved}
+            if self.runs != shown:
+                shown, changed_at = self.runs, now
+            improved = [r for r in shown if r.best is not None and bests_s.get(r.label) != r.best_s]
+            bests_s |= {run.label: run.best_s for run in improved}
             yield improved
             if idle_s is not None and now - changed_at >= idle_s:
                 return
             time.sleep(max(_POLL_S, now - began))
 
+    def _take_sessions(self) -> None:
+        revisions = [(id(session), revision(session)) for session in self.sessions]
+        if revisions != self._revisions:
+            self._revisions, self._session_runs = revisions, runs(self.sessions)
+
     def _take_runs(self) -> None:
-        earlier_runs = {run.key: run for run in self.runs}
-        runs = []
-        for run in map(Run, self.history.tasks):
+        earlier_runs = {run.key: run for run in self.log_runs}
+        found = []
+        for run in map(Run, self._logs.history.tasks):
             earlier = earlier_runs.get(run.key)
             if earlier is None or run.label != earlier.label or not run.continues(earlier):
-                runs.append(replace(run, table=GrowingTable()))
+                found.append(replace(run, table=GrowingTable()))
             elif len(run) == len(earlier) and run.task.rankings == earlier.task.rankings:
-                runs.append(earlier)
+                found.append(earlier)
             else:
-                runs.append(replace(run, table=earlier.table))
-        self.runs = runs
+                found.append(replace(run, table=earlier.table))
+        self.log_runs = found

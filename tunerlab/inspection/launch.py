@@ -1,13 +1,21 @@
 """What a form may offer in order to start a session, or to change its search."""
 
+import sys
+from collections.abc import Mapping
 from functools import cache
-from typing import NamedTuple
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from tunerlab.core.call_site import notebook
 from tunerlab.devices import naming
 from tunerlab.frontend import parsing
+from tunerlab.operators.base import Operator
 from tunerlab.operators.builtin import Builtin
 from tunerlab.search import registry
 from tunerlab.targets import cpus
+
+_MAX_INPUTS = 16
 
 
 class CpuOptions(NamedTuple):
@@ -43,3 +51,63 @@ def parse_operator(text: str) -> tuple[Builtin, str]:
     The text is never run.
     """
     return parsing.parse_operator(text)
+
+
+def default_race() -> dict[str, dict[str, Any]]:
+    """Return the methods that `tl.race` has if it is given none."""
+    from tunerlab.tuning import race  # which imports PyTorch
+
+    return race.DEFAULT_METHODS
+
+
+def workload_from(description: dict[str, Any]) -> Any:
+    """Return the workload that a journal's header describes. It has no weights, and no module."""
+    from tunerlab.frontend import workloads  # which imports PyTorch
+
+    return workloads.from_description(description)
+
+
+def read_weights(path: str) -> Any:
+    """Return the `weight` and `bias` in a safetensors file."""
+    from tunerlab.frontend import stored_tensors  # which imports PyTorch
+
+    return stored_tensors.read(Path(path).expanduser())
+
+
+def variables() -> dict[str, Any]:
+    """Return the notebook's own namespace, or an empty one if this is no notebook."""
+    return shell.user_ns if (shell := notebook()) else {}
+
+
+def _public_variables() -> dict[str, Any]:
+    return {name: value for name, value in list(variables().items()) if not name.startswith("_")}
+
+
+def workloads_in_notebook() -> dict[str, Any]:
+    """Return the notebook's modules, exported programs, templates, operators and `PrimFunc`s."""
+    kinds: list[type] = [Operator]
+    if torch := sys.modules.get("torch"):
+        kinds += [torch.nn.Module, torch.export.ExportedProgram]
+    if tirx := sys.modules.get("tvm.tirx"):
+        kinds.append(tirx.PrimFunc)
+    results = sys.modules.get("tunerlab.runtime.compiled")
+    return {
+        name: value
+        for name, value in _public_variables().items()
+        if issubclass(type(value), tuple(kinds))
+        and not (results and isinstance(value, results.Compiled))
+    }
+
+
+def inputs_in_notebook() -> dict[str, Any]:
+    """Return the notebook's tensors, and its tuples, lists and mappings of tensors."""
+    if (torch := sys.modules.get("torch")) is None:
+        return {}
+
+    def is_input(value: Any) -> bool:
+        if issubclass(type(value), Mapping):
+            value = list(islice(value.values(), _MAX_INPUTS + 1))
+        items = value if issubclass(type(value), list | tuple) else [value]
+        return 0 < len(items) <= _MAX_INPUTS and all(type(x) is torch.Tensor for x in items)
+
+    return {name: value for name, value in _public_variables().items() if is_input(value)}

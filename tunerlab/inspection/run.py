@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import os
+from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
+from statistics import geometric_mean
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 import numpy as np
 
 from tunerlab.core.trial import Trial
 from tunerlab.features.candidates import Trials
+from tunerlab.history import reading
 from tunerlab.history.readers import journals
-from tunerlab.history.reading import as_history
+from tunerlab.history.records import Ranking
 from tunerlab.history.task import Task
+from tunerlab.inspection.stored import StoredSessions
 from tunerlab.inspection.table import GrowingTable, column, recorded_rows
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
 
 if TYPE_CHECKING:
+    from tunerlab.tuning.race import Race
     from tunerlab.tuning.session import Session, SessionTask
 
     AnySession = Session | SessionTask
@@ -31,6 +37,7 @@ class Run:
 
     `session` is set if the trials are of the device that a session tunes for. For a model, it is
     the `SessionTask`. `events` are the journal's records of how that session was steered.
+    `title` tells it from other runs of the same task and device, as in a race.
     """
 
     task: Task
@@ -38,16 +45,18 @@ class Run:
     events: list[dict[str, Any]] = field(default_factory=list)
     prefix_of: Run | None = None  # the full run, if this has only its first trials
     table: GrowingTable | None = None  # shared with earlier snapshots of a followed log
+    title: str = ""
 
     def __len__(self) -> int:
         return len(self.task)
 
     def first(self, count: int) -> Run:
         """Return the run as it was after `count` trials, with no session."""
-        task = replace(self.task, records=self.records[:count])
+        rankings = [r for r in self.task.rankings if r.trials <= count or not r.configs]
+        task = replace(self.task, records=self.records[:count], rankings=rankings)
         until_s = self.records[count - 1].elapsed_s if count else 0
         events = [event for event in self.events if event["elapsed_s"] <= until_s]
-        return Run(task, None, events, prefix_of=self)
+        return Run(task, None, events, prefix_of=self, title=self.title)
 
     def continues(self, earlier: Run) -> bool:
         """Return whether this run starts with all the trials of another."""
@@ -64,12 +73,14 @@ class Run:
 
     @property
     def label(self) -> str:
-        return f"{self.task.name} on {self.task.device}"
+        place = f"{self.task.name} on {self.task.device}"
+        return f"{self.title}: {place}" if self.title else place
 
     @property
-    def version(self) -> tuple[str, int, int, int]:
+    def version(self) -> tuple[Any, ...]:
         """A key that differs between two snapshots if anything was recorded between them."""
-        return self.label, len(self), len(self.events), len(self.task.rankings)
+        session = self.session and (id(self.session.root), self.session.state)
+        return self.label, session, len(self), len(self.events), len(self.task.rankings)
 
     @property
     def is_ranged(self) -> bool:
@@ -99,7 +110,8 @@ class Run:
     @property
     def plug_in_names(self) -> list[str]:
         """The names of its session's strategy and cost model. A log has none."""
-        return list(self.session.journal.contents.plug_ins.values()) if self.session else []
+        plug_ins = self.session.plug_ins if self.session and self.is_steerable else {}
+        return [plug_ins[kind] for kind in ("strategy", "cost_model") if kind in plug_ins]
 
     @cached_property
     def space(self) -> Space:
@@ -157,14 +169,27 @@ class Run:
         """Whether `elapsed_s` is known for every trial."""
         return bool(np.isfinite(self.elapsed_s).all())
 
+    @property
+    def decider(self) -> Ranking | None:
+        """The re-measurement that has named the winner of all the trials, if one has."""
+        last = next(reversed(self.task.rankings), None)
+        return last if last and last.decides(len(self)) else None
+
     @cached_property
     def best(self) -> int | None:
-        """The position of the fastest trial; None if none has succeeded."""
+        """The position of the winner, or else of the fastest trial; None if none has succeeded."""
+        if self.decider:
+            winner = self.decider.configs[0]
+            for position, trial in enumerate(self.records):
+                if trial.latency_s and trial.config == winner:
+                    return position
         return int(np.nanargmin(self.latency_s)) if np.isfinite(self.latency_s).any() else None
 
     @property
     def best_s(self) -> float:
-        """The lowest latency; NaN if no trial has succeeded."""
+        """The latency of the best, as timed again if it has been; NaN if no trial has succeeded."""
+        if ranking := self.decider:
+            return geometric_mean(ranking.chosen_s) if ranking.samples_s else ranking.latencies_s[0]
         return np.nan if self.best is None else float(self.latency_s[self.best])
 
     @property
@@ -173,7 +198,9 @@ class Run:
 
     @property
     def baseline_s(self) -> float | None:
-        """The baseline's lowest latency, if it has been timed."""
+        """The baseline's latency beside the winner, or else its lowest, if it has been timed."""
+        if self.decider:
+            return self.decider.baseline_s
         rankings = self.task.rankings
         return min((ranking.baseline_s for ranking in rankings if ranking.baseline_s), default=None)
 
@@ -207,6 +234,10 @@ def is_session(source: object) -> TypeGuard[AnySession]:
     return hasattr(source, "journal")  # importing their classes would import PyTorch
 
 
+def is_race(source: object) -> TypeGuard[Race]:
+    return isinstance(source, Mapping) and hasattr(source, "winner")
+
+
 def revision(session: AnySession) -> tuple[int, int, int, str]:
     """Return a cheap key that changes whenever `runs(session)` would."""
     contents = session.journal.contents
@@ -214,14 +245,35 @@ def revision(session: AnySession) -> tuple[int, int, int, str]:
 
 
 def runs(source: Any) -> list[Run]:
-    """Read a session, a history, a recorded task, the path of logs, a run, or a list of these."""
+    """Read a session, a race, a history, a recorded task, a path, a run, or a list of these.
+
+    The sessions that are stored at a path are opened, and its other files are read as logs.
+    """
     if isinstance(source, Run):
         return [source]
+    if is_race(source):
+        source = list(source.values())
     if isinstance(source, list | tuple):
-        return [run for part in source for run in runs(part)]
+        return _told_apart([run for part in source for run in runs(part)])
     if is_session(source):
         return _runs_of_session(source)
-    return [Run(task) for task in as_history(source).tasks]
+    if isinstance(source, str | os.PathLike):
+        stored = StoredSessions(path := reading.absolute(source))
+        others = stored.take(list(reading.find_files([path])))
+        if stored.sessions:
+            return runs([*stored.sessions, reading.read_any_logs(others)])
+    return [Run(task) for task in reading.as_history(source).tasks]
+
+
+def _told_apart(found: list[Run]) -> list[Run]:
+    """Give a title to each session's run that has the label of another run."""
+    counts, numbers = Counter(run.label for run in found), Counter[str]()
+    for position, run in enumerate(found):
+        if run.session and counts[run.label] > 1:
+            numbers[run.label] += 1
+            title = f"{numbers[run.label]}. {run.title or ' with '.join(run.plug_in_names)}"
+            found[position] = replace(run, title=title)
+    return found
 
 
 def _runs_of_session(session: AnySession) -> list[Run]:
@@ -232,9 +284,9 @@ def _runs_of_session(session: AnySession) -> list[Run]:
     found = []
     for task in journals.tasks(contents):
         if task.device != contents.device:
-            found.append(Run(task))
+            found.append(Run(task, title=session.root.label))
         elif session.task_name in (None, task.name):
             events = [event for event in all_events if event.get("task") in (None, task.name)]
             steered = session.root.task(task.name) if has_named_tasks else session
-            found.append(Run(task, steered, events))
+            found.append(Run(task, steered, events, title=session.root.label))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -50,6 +51,17 @@ class WholeModel:
     @property
     def task_names(self) -> list[str]:
         return [task.name for task in self.session.workload.tasks]
+
+    def layer_title(self, name: str) -> str:
+        """Return a layer's name, with its class or its operator if the name is only a number."""
+        if not name.replace(".", "").isdecimal():
+            return name
+        workload = self.session.workload
+        if workload.module is not None:
+            with suppress(AttributeError):
+                return f"{type(workload.module.get_submodule(name)).__name__} {name}"
+        kinds = (task.family for task, layers in workload.tasks.items() if name in layers)
+        return f"{next(kinds, 'layer')} {name}"
 
     @property
     def task_weights(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import fx, nn
@@ -98,7 +98,7 @@ __all__ = ["TorchDispatchMode", "is_contiguous_or_false", "pytree"]
 
 EXTENSION_PATH = torch._C.__file__  # the shared library that links PyTorch's OpenMP
 
-is_copy_on_write = torch._C._is_cow_tensor  # type: ignore[attr-defined]
+is_copy_on_write = torch._C._is_cow_tensor
 _jit_trace = torch._C._get_tracing_state
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 _are_transforms_active = torch._C._are_functorch_transforms_active
@@ -244,13 +244,14 @@ def expression(size: torch.SymInt) -> Any:
 
 def example_size(size: int | torch.SymInt) -> int | None:
     """Return the value that a size had in the trace's example, if it is known."""
-    return size if isinstance(size, int) else size.node.hint
+    return cast("int | None", size if isinstance(size, int) else size.node.hint)
 
 
 def guards(size: torch.SymInt) -> list[Any]:
     """Return all that the trace of a size assumed, as SymPy conditions."""
     _require_on(size.node, "shape_env")
-    _require_on(shape_env := size.node.shape_env, "guards", "replace")
+    shape_env: Any = size.node.shape_env
+    _require_on(shape_env, "guards", "replace")
     return [shape_env.replace(guard.expr) for guard in shape_env.guards]
 
 

@@ -114,7 +114,7 @@ def _is_unshared_parameter(x: torch.Tensor) -> bool:
 
 def _layouts(tensors: Sequence[torch.Tensor]) -> list[object]:
     """Return the address, the shape and the strides of each tensor."""
-    return [(x.const_data_ptr(), x.shape, x.stride()) for x in tensors]  # type: ignore[attr-defined]
+    return [(x.const_data_ptr(), x.shape, x.stride()) for x in tensors]
 
 
 def _bits(tensor: torch.Tensor) -> np.ndarray:

@@ -53,6 +53,22 @@ COST_MODELS: dict[str, Callable[[], CostModel]] = {
 }
 
 
+_TABLES: dict[str, Mapping[str, Any]] = {"strategy": STRATEGIES, "cost_model": COST_MODELS}
+
+
+def is_built_in(kind: str, name: object) -> bool:
+    """Return whether `strategy=` or `cost_model=`, as `kind` says, takes this very name."""
+    return isinstance(name, str) and name in _TABLES[kind]
+
+
+def name_of(plug_in: Any) -> str:
+    """Return the name that a plug-in was chosen by, or else that of its class or function."""
+    if isinstance(plug_in, str):
+        return plug_in.lower()
+    stated = getattr(plug_in, "__dict__", {}).get("_chosen_as") or getattr(plug_in, "__name__", "")
+    return str(stated or type(plug_in).__name__)
+
+
 def plug_ins(
     strategy: Any, cost_model: Any, default: str = "corrected"
 ) -> tuple[Strategy, CostModel]:
@@ -81,6 +97,7 @@ def _resolve(
 ) -> Any:
     if isinstance(choice, str) and choice.lower() in named:
         plug_in = named[choice.lower()]()
+        plug_in._chosen_as = choice.lower()
     elif isinstance(choice, type) or (callable(choice) and not hasattr(choice, methods[0])):
         plug_in = choice()
     else:

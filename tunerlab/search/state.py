@@ -1,5 +1,6 @@
 """The ask/tell core of a search, and the moves that strategies make with it."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Real
@@ -181,6 +182,12 @@ class Search:
             found = self._scan()
         sample: Candidates = found[:count]
         return sample
+
+    def has_config_within(self, choices: list[np.ndarray]) -> bool:
+        """Return whether a restriction leaves any config, measured or not. Any thread may ask."""
+        probe = copy.copy(self)
+        probe.choices, probe.trials, probe.rng = choices, self.trials[:0], np.random.default_rng(0)
+        return bool(len(probe.sample(1)))
 
     def _draw(self, count: int) -> Candidates:
         return Candidates(self.space, self.space.draw(self.rng, count, self.choices))

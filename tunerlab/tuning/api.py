@@ -11,7 +11,8 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from tunerlab.core.budget import DEFAULT_SECONDS, Budget
+from tunerlab.core.budget import UNTIL_CONVERGED, Budget
+from tunerlab.core.call_site import CallSite
 from tunerlab.core.user_warnings import warn
 from tunerlab.devices import naming
 from tunerlab.devices.cluster import Cluster
@@ -24,8 +25,10 @@ from tunerlab.history.readers import journals
 from tunerlab.history.records import FILE_NAME
 from tunerlab.history.task import Task
 from tunerlab.measure.interface import Device
+from tunerlab.search import registry
 from tunerlab.tuning import storage
 from tunerlab.tuning.options import SearchOptions, device_for
+from tunerlab.tuning.progress_bar import watch
 from tunerlab.tuning.session import Session
 
 _sessions: WeakValueDictionary[Path, Session] = WeakValueDictionary()  # to reattach to
@@ -47,14 +50,16 @@ def start(
     seed: int | None = None,
     tasks: Mapping[int | str, float] | Sequence[int | str] | None = None,
     restrict: Mapping[str, Any] | None = None,
+    paused: bool = False,
 ) -> Session:
     """Start tuning in the background, and return at once; a whole model is traced first.
 
-    `seconds` and `trials` are the session's whole budget, 30 seconds if both are left out. With
-    a `path`, the same call again reattaches to the session, or resumes what is left of it.
+    `seconds` and `trials` are the session's whole budget. With neither, it ends once more time is
+    expected to gain less than 1%, or after two minutes. With a `path`, the same call again
+    reattaches to the session, or resumes what is left of it, as it has been steered meanwhile.
     `tasks` are the only ones of a model to tune, or their weights, as `Session.weigh` takes them.
-    `restrict` has the keywords of `Session.restrict`, and holds from the first trial. A call that
-    is refused changes nothing.
+    `restrict` has the keywords of `Session.restrict`, and holds from the first trial. A `paused`
+    session waits for `step` or `resume`. A call that is refused changes nothing.
     """
     called = time.monotonic()
     budget = Budget.of(seconds, trials)
@@ -70,7 +75,7 @@ def start(
         warn(f"{job.name} is left to PyTorch: {job.reason}")
     folder = None if path is None else storage.folder_at(path)
     with _starting:
-        running = _active_session(folder)
+        running = active_session(folder)
         journal = running.journal if running else Journal(folder)
         job = storage.reconciled(journal, job)
         if running and device is not None and target.hardware.name != journal.contents.device:
@@ -78,6 +83,12 @@ def start(
         storage.require_same_kind(journal, running.device if running else target)
         seed = storage.seed_for(journal, seed)
         session = running or Session(job, target, options, journal, seed)
+        asked, earlier = _asked(budget, strategy, cost_model, history), journal.contents.asked
+        new = {name for name, value in asked.items() if value not in (None, earlier.get(name))}
+        if not (running or new & {"strategy", "cost_model"}):
+            session.restore_plug_ins()
+        if [earlier.get("seconds"), earlier.get("trials")] == [budget.seconds, budget.trials]:
+            budget = Budget()  # so that what has been added to it stays
         apply_steering = session.prepare_steering(_task_weights(tasks), restrict)
         # Everything has been checked. From here on the folder is written to.
         storage.claim(journal, job, seed)
@@ -86,14 +97,30 @@ def start(
                 job.store_tensors(folder)
             session.workload = job
             apply_steering()
+            if running and new & {"strategy", "cost_model"}:
+                running.configure(strategy=strategy, cost_model=cost_model)
         except BaseException:
             if not running:
                 journal.release()
             raise
         if folder:
             _sessions[folder] = session
-        session.start(budget or session.budget or Budget(DEFAULT_SECONDS), since=called)
+        session.call_site = CallSite.of_caller(["start", "tune"], ["workload", "example_inputs"])
+        session.start(budget or session.budget or UNTIL_CONVERGED, called, paused, asked=asked)
     return session
+
+
+def _asked(budget: Budget, strategy: Any, cost_model: Any, history: Any) -> dict[str, Any]:
+    """Return what a journal keeps of a call. A history that is not in files counts as True."""
+    parts = history if isinstance(history, list | tuple) else [history]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        paths = [os.path.abspath(Path(part).expanduser()) for part in parts]
+        history = paths if parts is history else paths[0]
+    elif history is not None and history is not False:
+        history = None if history is True else True
+    plug_ins = {"strategy": strategy, "cost_model": cost_model}
+    names = {kind: None if x is None else registry.name_of(x) for kind, x in plug_ins.items()}
+    return {"seconds": budget.seconds, "trials": budget.trials, **names, "history": history}
 
 
 def read_workload(source: Any, example_inputs: Any = None, dynamic_shapes: Any = None) -> Workload:
@@ -104,7 +131,7 @@ def read_workload(source: Any, example_inputs: Any = None, dynamic_shapes: Any =
     return reading.read(source, example_inputs, dynamic_shapes)
 
 
-def _active_session(folder: Path | None) -> Session | None:
+def active_session(folder: Path | None) -> Session | None:
     session = _sessions.get(folder) if folder else None
     return session if session and session.active else None
 
@@ -123,23 +150,6 @@ def tune(workload: Any, example_inputs: Any = None, **options: Any) -> Session:
     return session
 
 
-def watch(session: Session) -> None:
-    """Wait for a session behind a progress bar, and stop it on an interrupt."""
-    try:
-        from tqdm.auto import tqdm
-
-        layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-        with tqdm(desc=session.workload.name, total=1.0, bar_format=layout, disable=None) as bar:
-            done = False
-            while not done:
-                done, summary = session.wait(0.5), session.summary()
-                best = f", best {summary.latency_s * 1e3:.3g} ms" if summary.latency_s else ""
-                bar.n = 1.0 if session.state == "finished" else session.progress
-                bar.set_postfix_str(f"{sum(summary.statuses.values())} trials{best}")
-    except KeyboardInterrupt:
-        session.stop()
-
-
 def open(  # noqa: A001
     path: str | os.PathLike[str],
     workload: Any = None,
@@ -156,7 +166,7 @@ def open(  # noqa: A001
     """
     folder = storage.folder_at(path)
     is_unchanged = all(x is None for x in (workload, device, strategy, cost_model, history))
-    if is_unchanged and (running := _active_session(folder)):
+    if is_unchanged and (running := active_session(folder)):
         return running
     journal = Journal(folder)
     if not journal.contents.header:
@@ -168,7 +178,10 @@ def open(  # noqa: A001
     target = _device_to_resume_on(journal, job, device)
     storage.require_same_kind(journal, target)
     options = SearchOptions(strategy, cost_model, history)
-    return Session(job, target, options, journal, storage.seed_for(journal, None))
+    session = Session(job, target, options, journal, storage.seed_for(journal, None))
+    if strategy is None and cost_model is None:
+        session.restore_plug_ins()
+    return session
 
 
 def _device_to_resume_on(journal: Journal, workload: Workload, device: Any) -> Device:

@@ -2,10 +2,11 @@
 
 import math
 from contextlib import AbstractContextManager
+from typing import Any
 
 from tunerlab.core.budget import Budget, Clock
 from tunerlab.history.journal import Journal
-from tunerlab.tuning.driver import SPENT, Driver, State
+from tunerlab.tuning.driver import CONVERGED, SPENT, Driver, State
 
 
 class RunControl:
@@ -38,24 +39,42 @@ class RunControl:
         return self._driver.active
 
     @property
+    def is_stopping(self) -> bool:
+        """Whether it is ending, and has only to name the winner."""
+        return self._driver.is_stopping
+
+    @property
     def budget(self) -> Budget:
         return self._driver.budget
 
     @property
     def progress(self) -> float:
         """The share of the budget that is spent."""
-        if self.reason == SPENT:
+        if self.reason in (SPENT, CONVERGED):
             return 1.0
-        return min(1.0, self.budget.progress(self.clock.elapsed_s, self._trial_count))
+        gain = self.expected_gain if self.budget.min_gain else None
+        return min(1.0, self.budget.progress(self.clock.elapsed_s, self._trial_count, gain))
+
+    @property
+    def expected_gain(self) -> float | None:
+        """The share by which as many trials again should raise the speed; None at first.
+
+        It is an estimate from how the results have improved so far.
+        """
+        return self._driver.expected_gain
 
     @property
     def _trial_count(self) -> int:
         contents = self.journal.contents
         return len(contents.trials_on(contents.device))
 
-    def start(self, budget: Budget, since: float | None = None) -> None:
+    def start(
+        self, budget: Budget, since: float | None = None, paused: bool = False, **details: Any
+    ) -> None:
         """Run until `budget`, a total for the whole session, is spent."""
-        self._driver.run("run", budget, since)
+        self._driver.run("pause" if paused else "run", budget, since, **details)
+        if paused:
+            self.wait()
 
     def pause(self, *, wait: bool = True) -> None:
         """Stop the clock and leave the CPU alone, until `resume` or `step`."""
@@ -65,9 +84,10 @@ class RunControl:
         """End the session and name the winner. It keeps its results, and can be resumed."""
         self._driver.interrupt("stop", wait)
 
-    def step(self, *, wait: bool = True) -> None:
-        """Measure one batch, whatever the budget, and pause."""
-        self._driver.run("step", None)
+    def step(self, *, trials: int | None = None, wait: bool = True) -> None:
+        """Measure one batch, or so many `trials`, whatever the budget, and pause."""
+        count = Budget.of(None, trials).trials
+        self._driver.step(count and self._trial_count + count)
         if wait:
             self.wait()
 
@@ -79,7 +99,8 @@ class RunControl:
         elapsed_s, count = self.clock.elapsed_s, self._trial_count
         if self.reason == SPENT and count < (self.budget.trials or math.inf):
             elapsed_s = max(elapsed_s, self.budget.seconds or 0)  # it ended a little early
-        self._driver.run("run", self.budget.extended(more, elapsed_s, count) if more else None)
+        budget = Budget() if self.budget.min_gain and self.progress >= 1 else self.budget
+        self._driver.run("run", budget.extended(more, elapsed_s, count) if more else None)
 
     def wait(self, timeout: float | None = None) -> bool:
         """Return True once the session has ended or paused, or False after `timeout` seconds.

@@ -17,7 +17,9 @@ from tunerlab.pytorch.threads import end_idle_threads
 from tunerlab.tuning.scheduler import TaskScheduler
 
 State = Literal["running", "paused", "finished", "stopped", "failed"]
+_Start = Literal["run", "step", "pause"]
 SPENT = "the budget is spent"
+CONVERGED = "more time is expected to gain less than 1%"
 _STATELESS_EVENTS = ("restrict", "configure", "hand", "sweep", "weigh", "profile")
 _IDLE_S = 120  # after a pause this long, a session ends its workers
 
@@ -39,6 +41,7 @@ class Driver:
         self.reason: str | None = last.get("reason", "its journal breaks off here")
         self.error: BaseException | None = None
         self._request: Literal["run", "step", "pause", "stop"] = "stop"
+        self._step_until: int | None = None  # the count of trials at which a step ends
         self._changed = threading.Condition()
         self._turnstile, self._lock = threading.Lock(), threading.Lock()
         self._thread: threading.Thread | None = None
@@ -49,23 +52,39 @@ class Driver:
         return self.state in ("running", "paused")
 
     @property
+    def is_stopping(self) -> bool:
+        return self._request == "stop" and self.state == "running"
+
+    @property
     def budget(self) -> Budget:
         return self.journal.contents.budget
 
+    @property
+    def expected_gain(self) -> float | None:
+        return self.scheduler.expected_gain if self.scheduler else None
+
+    def step(self, until: int | None) -> None:
+        """Measure until there are so many trials, or else one batch, and pause."""
+        self._step_until = until
+        self.run("step", None)
+
     def run(
-        self, request: Literal["run", "step"], budget: Budget | None, since: float | None = None
+        self, request: _Start, budget: Budget | None, since: float | None = None, **details: Any
     ) -> None:
-        """Run or step, starting the thread if need be. The clock counts from `since`, or now."""
+        """Make a request, starting the thread if need be. The clock counts from `since`, or now.
+
+        `details` go into the request's event.
+        """
         end_idle_threads()
         with self._changed:
             self._changed.wait_for(lambda: not (self.active and self._request == "stop"))
             if self.active:
-                self._set_running(request, budget, since)
+                self._set_running(request, budget, since, **details)
                 return
         with self.locked(), self._changed:
             if not self.active:
                 self._start_thread()
-            self._set_running(request, budget, since)
+            self._set_running(request, budget, since, **details)
 
     def _start_thread(self) -> None:
         self.journal.acquire()
@@ -81,7 +100,7 @@ class Driver:
         atexit.register(self._pause_at_exit)
 
     def _set_running(
-        self, request: Literal["run", "step"], budget: Budget | None, since: float | None
+        self, request: _Start, budget: Budget | None, since: float | None, **details: Any
     ) -> None:
         self._request, self.state = request, "running"
         self.clock.start(since)
@@ -90,7 +109,7 @@ class Driver:
         if budget and budget != self.budget:
             event = "budget" if self.budget else request
             self.journal.append("budget", **asdict(budget))
-        self.record(event)
+        self.record(event, **details)
 
     def interrupt(self, request: Literal["pause", "stop"], wait: bool) -> None:
         """Ask a running thread to pause or to stop."""
@@ -196,15 +215,20 @@ class Driver:
             with self.locked():
                 with self._changed:
                     is_stopped = self._request == "stop"
-                    if not is_stopped and reason == SPENT and self.budget != budget:
+                    if not is_stopped and reason in (SPENT, CONVERGED) and self.budget != budget:
                         continue  # more was added at the last moment
                     self._request = "stop"
                 if is_stopped:
                     scheduler.select_winners(min(self.clock.elapsed_s, 10))
                     return "stopped", "on request"
                 left_s = (self.budget.seconds or math.inf) - self.clock.elapsed_s
-                scheduler.select_winners(self.budget.seconds, left_s)
+                scheduler.select_winners(self._planned_s, left_s)
             return "finished", reason or SPENT
+
+    @property
+    def _planned_s(self) -> float | None:
+        """The length of the session, of which its last re-measurement takes a share."""
+        return max(self.clock.elapsed_s, 10) if self.budget.min_gain else self.budget.seconds
 
     def _wait_while_paused(self, scheduler: TaskScheduler) -> bool:
         """Return False if the session is to stop."""
@@ -224,20 +248,23 @@ class Driver:
     def _run_round(self, scheduler: TaskScheduler) -> str | None:
         """Return the reason if the session is over."""
         is_step, done = self._request == "step", scheduler.trial_count
-        reserved_s = scheduler.final_seconds(self.budget.seconds) if done else 0
+        reserved_s = scheduler.final_seconds(self._planned_s) if done else 0
+        gain = self.expected_gain if self.budget.min_gain else None
 
         def progress() -> float:
-            return self.budget.progress(self.clock.elapsed_s + reserved_s, done)
+            return self.budget.progress(self.clock.elapsed_s + reserved_s, done, gain)
 
         spent = min(progress(), 1)
         if is_step:
-            reason = scheduler.run_round(None, spent, lambda: self._request == "stop")
+            until = self._step_until
+            limit = None if until is None else max(until - done, 1)
+            reason = scheduler.run_round(limit, spent, lambda: self._request == "stop")
             with self._changed:
-                if self._request == "step":
+                if self._request == "step" and scheduler.trial_count >= (until or 0):
                     self._request = "pause"
             return reason
         if spent >= 1:
-            return SPENT
+            return CONVERGED if gain and gain <= (self.budget.min_gain or 0) else SPENT
         left = self.budget.trials_left(self.clock.elapsed_s + reserved_s, done)
         return scheduler.run_round(left, spent, lambda: self._request != "run" or progress() >= 1)
 

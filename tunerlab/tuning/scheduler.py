@@ -13,6 +13,7 @@ from tunerlab.history import winners
 from tunerlab.history.journal import versions
 from tunerlab.measure.interface import Cancelled
 from tunerlab.spaces.recorded import RecordedSpace
+from tunerlab.tuning import convergence
 from tunerlab.tuning.task_tuner import TaskTuner
 
 _SIMILAR_TASKS = 2  # whose winners a task tries
@@ -37,6 +38,7 @@ class TaskScheduler:
         self._caches_winners = self._is_model and has_prior and not self._is_replay
         self._ended: dict[str, str] = {}  # why each of some tasks cannot go on
         self._event_count = 0
+        self._gain: tuple[Hashable, float | None] = None, None
         self._bests_s: dict[str, list[float]] = defaultdict(list)  # after each round
         self._round_s: dict[str, float] = {}
         if self._caches_winners:
@@ -62,6 +64,17 @@ class TaskScheduler:
     @property
     def trial_count(self) -> int:
         return sum(len(tuner.search.trials) for tuner in self.tuners.values())
+
+    @property
+    def expected_gain(self) -> float | None:
+        """What as many trials again should add to the speed of the tasks that are being tuned."""
+        contents = self._journal.contents
+        key = len(contents.trials), len(contents.events), contents.device
+        if self._gain[0] != key:
+            weights = contents.weights
+            layers = {name: count for name, count in self._counts.items() if weights.get(name, 1)}
+            self._gain = key, convergence.expected_gain(contents.trials_on(contents.device), layers)
+        return self._gain[1]
 
     def run_round(self, limit: int | None, progress: float, cancelled: Cancelled) -> str | None:
         """Measure a batch of the most promising task. Return the reason if none can go on."""

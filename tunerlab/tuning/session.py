@@ -10,6 +10,7 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from tunerlab.core.budget import Clock
+from tunerlab.core.call_site import CallSite
 from tunerlab.core.user_warnings import warn
 from tunerlab.frontend.stored_tensors import WEIGHTS_NAME
 from tunerlab.frontend.workloads import Workload, of_computation
@@ -18,7 +19,7 @@ from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Device
 from tunerlab.runtime.archive import write_tensors
 from tunerlab.runtime.compiled import Compiled
-from tunerlab.tuning import summary
+from tunerlab.tuning import scripting, summary
 from tunerlab.tuning.driver import Driver
 from tunerlab.tuning.options import SearchOptions
 from tunerlab.tuning.scheduler import TaskScheduler
@@ -35,6 +36,9 @@ class Session(Steerable):
     `state` is "running", "paused", "finished", "stopped" or "failed", and `reason` says why a
     session ended.
     """
+
+    label = ""  # of an entrant in a race
+    call_site: CallSite | None = None  # where the user started it, if that is known
 
     def __init__(
         self,
@@ -82,6 +86,15 @@ class Session(Steerable):
     def plug_ins(self) -> dict[str, Any]:
         """The names of the `strategy` and the `cost_model`, and the strategy's `exploration`."""
         return next(iter(self._tuners.values())).plug_ins
+
+    def restore_plug_ins(self) -> None:
+        """Go on with the built-in strategies and cost models that the journal last had."""
+        for tuner in self._driver.scheduler.tuners.values() if self._driver.scheduler else ():
+            tuner.restore_plug_ins()
+
+    def script(self) -> str:
+        """Return Python that repeats the session, with each act after as many trials as it came."""
+        return "\n".join(scripting.statements(self.journal, self.call_site, "session"))
 
     @property
     def tasks(self) -> pd.DataFrame:
@@ -166,6 +179,8 @@ class Session(Steerable):
                 raise errors[(unable or list(errors))[0]]
             if unable:
                 warn(f"{knob}={wanted!r} cannot hold for {'; '.join(unable)}")
+        if len(tuners) == 1:  # knobs that each leave some programs may leave none together
+            self._tuner.allowed_values(knobs)
         return found
 
     def configure(

@@ -139,6 +139,8 @@ class Steerable(RunControl, ABC):
     ) -> None:
         """Change how the search goes on. `exploration` is its share of random picks."""
         search = self._tuner.search
+        arguments = {"strategy": strategy, "cost_model": cost_model, "exploration": exploration}
+        changed = [name for name, value in arguments.items() if value is not None]
         strategy = search.strategy if strategy is None else registry.strategy_for(strategy)
         model = None if cost_model is None else registry.cost_model_for(cost_model)
         if exploration is not None:
@@ -152,7 +154,8 @@ class Steerable(RunControl, ABC):
             search.strategy = strategy
             if exploration is not None:
                 strategy.exploration = exploration
-            self._driver.record("configure", **self._tuner.plug_ins, task=self._tuner.task)
+            tuner = self._tuner
+            self._driver.record("configure", **tuner.plug_ins, changed=changed, task=tuner.task)
 
     def nearest(self, config: Mapping[str, Any]) -> Config:
         """Return the config that some knobs stand for. Those left out are as in the best trial."""

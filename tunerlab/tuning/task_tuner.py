@@ -16,7 +16,7 @@ from tunerlab.history.records import Ranking
 from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Cancelled, Device, never_cancelled
 from tunerlab.measure.process import CancelledError
-from tunerlab.search import ftuner
+from tunerlab.search import ftuner, registry
 from tunerlab.search.interface import Batched, Explaining, Exploring, Measuring
 from tunerlab.search.state import Search, choices
 from tunerlab.spaces.space import Config
@@ -61,10 +61,28 @@ class TaskTuner:
     def plug_ins(self) -> dict[str, Any]:
         """Their names, and the share of random picks if the strategy has one."""
         strategy, model = self.search.strategy, self.search.model
-        names = {"strategy": type(strategy).__name__, "cost_model": type(model).__name__}
+        names = {"strategy": registry.name_of(strategy), "cost_model": registry.name_of(model)}
         if isinstance(strategy, Exploring):
             return names | {"exploration": float(strategy.exploration)}
         return names
+
+    def restore_plug_ins(self) -> None:
+        """Go on with the built-in strategy and cost model that the journal last had."""
+        contents, search, present = self.journal.contents, self.search, self.plug_ins
+        stored = contents.latest("configure", self.task)
+        stored = (stored or contents.asked) if self.task else stored | contents.plug_ins
+        changed = [
+            kind
+            for kind in ("strategy", "cost_model")
+            if registry.is_built_in(kind, stored.get(kind)) and stored[kind] != present[kind]
+        ]
+        if "strategy" in changed:
+            search.strategy = registry.strategy_for(stored["strategy"])
+        if "cost_model" in changed:
+            with suppress(ValueError):  # another device's space may lack its features
+                search.use(registry.cost_model_for(stored["cost_model"]))
+        if "exploration" in stored and isinstance(search.strategy, Exploring):
+            search.strategy.exploration = float(stored["exploration"])
 
     @property
     def trials(self) -> list[Trial]:
@@ -100,7 +118,11 @@ class TaskTuner:
 
     def allowed_values(self, knobs: Mapping[str, Any]) -> dict[str, list[Any]]:
         """Return the values that a restriction leaves to each knob that it names."""
-        pairs = zip(self.space.knobs.items(), choices(self.space, knobs), strict=True)
+        allowed = choices(self.space, knobs)
+        if knobs and not self.search.has_config_within(allowed):
+            wanted = ", ".join(f"{name}={values!r}" for name, values in knobs.items())
+            raise ValueError(f"no program has {wanted}; allow more values")
+        pairs = zip(self.space.knobs.items(), allowed, strict=True)
         return {name: [values[i] for i in kept] for (name, values), kept in pairs if name in knobs}
 
     def restrict(self, knobs: dict[str, list[Any]]) -> None:

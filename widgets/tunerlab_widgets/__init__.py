@@ -7,6 +7,8 @@ from tunerlab_widgets.dashboard import (
     Model,
     Predictions,
     Progress,
+    Result,
+    Runs,
     SearchSpace,
     Shapes,
     Transfer,
@@ -15,6 +17,6 @@ from tunerlab_widgets.dashboard import (
 from tunerlab_widgets.report import report
 
 __all__ = [
-    "Dashboard", "Hardware", "Model", "Predictions", "Progress", "SearchSpace", "Shapes",
-    "Transfer", "Trial", "figures", "report",
+    "Dashboard", "Hardware", "Model", "Predictions", "Progress", "Result", "Runs", "SearchSpace",
+    "Shapes", "Transfer", "Trial", "figures", "report",
 ]  # fmt: skip

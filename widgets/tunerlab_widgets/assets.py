@@ -8,9 +8,9 @@ import orjson
 _STATIC = Path(__file__).with_name("static")
 SCRIPT = "\n".join(
     (_STATIC / f"{name}.js").read_text("utf-8")
-    for name in ("connection", "controls", "panels", "board")
+    for name in ("connection", "hints", "controls", "panels", "board")
 )
-STYLE = (_STATIC / "board.css").read_text("utf-8")
+STYLE = "\n".join((_STATIC / f"{name}.css").read_text("utf-8") for name in ("board", "panels"))
 
 
 def to_json(page: Any) -> bytes:

@@ -7,12 +7,13 @@ from importlib.resources import files
 from typing import Any
 
 import anywidget
-import ipywidgets
 
 import tunerlab as tl
 from tunerlab.inspection import cpu
-from tunerlab_widgets import assets, snapshot, tabs
+from tunerlab.inspection.scripts import CallSite
+from tunerlab_widgets import assets, tabs
 from tunerlab_widgets.board import Board
+from tunerlab_widgets.cell_output import CellOutput
 
 _FIRST_REQUEST_S = 2  # is waited for so long before pages are pushed
 _LATE_REQUEST_S = 0.9  # a later one may be overdue by so much
@@ -25,8 +26,8 @@ _DRAWING_S, _PUSHING_S, _SETTLING_S = 1.0, 0.2, 0.07
 class Dashboard(anywidget.AnyWidget):
     """Watch and steer a session, or look into a stored one or any log.
 
-    `source` is a session, a history, a recorded task, the path of logs, or a list of these.
-    The logs at a path are followed as they grow. With no source, a form starts a session.
+    `source` is a session, a race, a history, a recorded task, a path, or a list of these. At a
+    path, sessions are opened and logs are followed. With no source, a form starts a session.
 
     The browser asks for each update, because some hosts drop what a kernel's threads push. But
     a kernel that is running a cell may answer nothing, so when the requests stop, a thread pushes.
@@ -38,11 +39,12 @@ class Dashboard(anywidget.AnyWidget):
     _plotly_was_sent = False
 
     def __init__(self, source: Any = None) -> None:
-        self._board = Board(source, self._tabs)
+        site = CallSite.of_caller([type(self).__name__], ["source"])
+        self._board = Board(source, self._tabs, site=site)
         super().__init__()
         self._push_after = time.monotonic() + _FIRST_REQUEST_S
         self._pusher: threading.Thread | None = None
-        self._snapshot_display: Any = None
+        self._output = CellOutput(self, self._board.state)
         self.on_msg(self._answer)
 
     @property
@@ -52,9 +54,20 @@ class Dashboard(anywidget.AnyWidget):
         return session.root if session else None
 
     @property
+    def race(self) -> tl.Race | None:
+        """The race on show."""
+        return self._board.state.race
+
+    @property
+    def result(self) -> tl.Compiled | None:
+        """The function that was last compiled here."""
+        results = self._board.state.results.by_session.values()
+        return next((result.function for result in reversed(results)), None)
+
+    @property
     def history(self) -> tl.History:
         """The trials of every run on show, with all that a followed log has by now."""
-        self._board.read_logs()
+        self._board.refresh()
         return self._board.state.history
 
     @property
@@ -64,30 +77,19 @@ class Dashboard(anywidget.AnyWidget):
 
     @property
     def script(self) -> str:
-        """What has been clicked, as Python."""
-        return "\n".join(self._board.state.script)
+        """Python that repeats the session or the race on show, and the experiments."""
+        self._board.refresh()
+        return self._board.state.script_text
 
     def __repr__(self) -> str:
         state = self._board.state
         if state.runs:
-            return repr(self.session or state.history)
+            return repr(self.race or self.session or state.history)
         return f"{type(self).__name__}({', '.join(map(repr, state.followers))})"
 
     def _ipython_display_(self) -> None:
-        """Display the widget, and then a snapshot that only a viewer without widgets shows."""
-        from IPython.display import display
-
-        data, metadata = self._repr_mimebundle_() or ({}, {})
-        display(data, metadata=metadata, raw=True)
-        self._hidden_widget = ipywidgets.Box(layout={"display": "none"})
-        self._snapshot_display = display(self._snapshot_bundle(), raw=True, display_id=True)
+        self._output.display()
         self._start_pushing()
-
-    def _snapshot_bundle(self) -> dict[str, Any]:
-        """A viewer that has widgets prefers the hidden one to the picture."""
-        state = self._board.state
-        picture = {"image/svg+xml": snapshot.svg(state.runs_chosen_first)} if state.runs else {}
-        return self._hidden_widget._repr_mimebundle_() | picture | {"text/plain": ""}
 
     def _answer(self, _widget: Any, request: dict[str, Any], _buffers: Any) -> None:
         match request.get("ask"):
@@ -110,7 +112,11 @@ class Dashboard(anywidget.AnyWidget):
         poll_s = page["poll_ms"] / 1e3
         self._push_after = time.monotonic() + poll_s + _LATE_REQUEST_S
         cpu.announce_request(self, arrived + poll_s - time.monotonic())
-        self.send({"id": request.get("id")}, [assets.to_json(page)])
+        results, buffers = self._board.state.results, [assets.to_json(page)]
+        download, results.download = results.download, None
+        if download:
+            self.send({"download": download[0]}, [download[1]])
+        self.send({"id": request.get("id")}, buffers)
         self._start_pushing()
 
     def _send_plotly(self, request_id: str | None) -> None:
@@ -131,15 +137,16 @@ class Dashboard(anywidget.AnyWidget):
         while is_active and self.comm:
             time.sleep(_PUSH_INTERVAL_S)
             if time.monotonic() > self._push_after:
-                self._board.read_logs()
+                self._board.refresh()
             is_active, is_changing = state.is_active, state.is_changing
             has_settled = (was_changing and not is_changing) or not is_active
             if time.monotonic() > self._push_after and (is_changing or has_settled):
                 drawn = self._push_page(drawn)
             is_stale = is_changing and time.monotonic() > snapshot_at + _SNAPSHOT_INTERVAL_S
-            if self._snapshot_display and (is_stale or has_settled):
-                cpu.announce_drawing(self._snapshot_display, _PUSHING_S)
-                self._snapshot_display.update(self._snapshot_bundle(), raw=True)
+            if is_stale or has_settled:
+                cpu.announce_drawing(self._output, _PUSHING_S)
+                self._board.refresh()
+                self._output.update_picture()
                 snapshot_at = time.monotonic()
             was_changing = is_changing
 
@@ -157,6 +164,18 @@ class Progress(Dashboard):
     """Every trial and the best so far; the failures; where the time went."""
 
     _tabs = ("Progress",)
+
+
+class Runs(Dashboard):
+    """A table of all the runs, and two of them side by side."""
+
+    _tabs = ("Runs",)
+
+
+class Result(Dashboard):
+    """Compile a session's winner, see its check and its gain, and save it."""
+
+    _tabs = ("Result",)
 
 
 class Model(Dashboard):

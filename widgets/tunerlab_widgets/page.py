@@ -1,13 +1,18 @@
 """A page as data, described anew for each request.
 
 A tab adds blocks to it. Adding a control to a block returns the control's present value, and a
-block's panel is made again only when its key has changed.
+block's panel is made again only when what it is made from has changed.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
+from tunerlab_widgets.fingerprints import fingerprint
 from tunerlab_widgets.jobs import Body, Jobs, Pace
+
+type Request = dict[str, Any]  # what the browser sends; `Board.handle` lists the kinds
 
 
 class Page:
@@ -25,7 +30,10 @@ class Page:
 
 
 class Block:
-    """A row of controls, a note, and a panel that shows a figure, a table or code."""
+    """A row of controls, a note, and a panel that shows a figure, a table or code.
+
+    A control's `hint` is shown while it has the pointer or the focus.
+    """
 
     def __init__(self, page: Page, spec: dict[str, Any]) -> None:
         self._page, self._spec = page, spec
@@ -41,6 +49,10 @@ class Block:
         """Return what the browser last sent for a control, unchecked."""
         return self._page.controls.get(self._control_id(label), default)
 
+    def enter(self, label: str, value: Any) -> None:
+        """Set a control, as the user would."""
+        self._page.controls[self._control_id(label)] = value
+
     def reset(self, label: str) -> None:
         """Let a control follow its default again."""
         self._page.controls.pop(self._control_id(label), None)
@@ -49,22 +61,33 @@ class Block:
         self._spec["note"] = text
 
     def button(
-        self, label: str, action: Callable[[], Any], enabled: bool = True, primary: bool = False
+        self,
+        label: str,
+        action: Callable[[], Any],
+        refusal: str = "",
+        primary: bool = False,
+        hint: str = "",
     ) -> None:
-        self._add("button", label, disabled=not enabled, primary=primary)
-        if enabled:
+        """Add a button. With a `refusal` it is disabled, and that sentence says why."""
+        self._add("button", label, disabled=bool(refusal), primary=primary, hint=refusal or hint)
+        if not refusal:
             self._page.buttons[self._control_id(label)] = action
 
-    def select(self, label: str, options: Sequence[str], default: str | None = None) -> str:
+    def select(
+        self, label: str, options: Sequence[str], default: str | None = None, hint: str = ""
+    ) -> str:
         """Add a menu. Its value is the user's choice, the default, or else the first option."""
         preferences = (self.entered(label), default, *options)
         value = str(next(option for option in preferences if option in options))
-        self._add("select", label, options=options, value=value)
+        self._add("select", label, options=options, value=value, hint=hint)
         return value
 
-    def checkboxes(self, label: str, options: Sequence[str], default: Sequence[str]) -> list[str]:
-        value = [option for option in options if option in self.entered(label, default)]
-        self._add("checkboxes", label, options=options, value=value)
+    def checkboxes(
+        self, label: str, options: Sequence[str], default: Sequence[str], hint: str = ""
+    ) -> list[str]:
+        ticked = entered if isinstance(entered := self.entered(label), list) else default
+        value = [option for option in options if option in ticked]
+        self._add("checkboxes", label, options=options, value=value, hint=hint)
         return value
 
     def number(
@@ -75,46 +98,62 @@ class Block:
         high: float,
         step: float | Literal["any"] = 1,
         slider: bool = False,
+        hint: str = "",
     ) -> Any:
-        """Add a field for a number within limits. With a step of 1, its value is an int."""
+        """Add a field for a number, which is moved into its limits. A step of 1 gives an int."""
         entered = self.entered(label)
         value = min(max(entered if isinstance(entered, int | float) else default, low), high)
         if step == 1:
             value = round(value)
         kind = "range" if slider else "number"
-        self._add(kind, label, value=value, min=low, max=high, step=step)
+        self._add(kind, label, value=value, min=low, max=high, step=step, hint=hint)
         return value
 
-    def text(self, label: str, hint: str) -> str:
-        value = str(self.entered(label, ""))
-        self._add("text", label, value=value, hint=hint)
+    def amount(self, label: str, default: float | None, placeholder: str = "") -> float | None:
+        """Add a field for a number that is taken as it is typed, so that its user can refuse it."""
+        entered = self.entered(label, default)
+        value = entered if isinstance(entered, int | float) else None
+        shown = "" if value is None else value
+        self._add("number", label, value=shown, step="any", placeholder=placeholder)
+        return value
+
+    def text(self, label: str, placeholder: str, default: str = "", hint: str = "") -> str:
+        value = str(self.entered(label, default))
+        self._add("text", label, value=value, placeholder=placeholder, hint=hint)
         return value.strip()
 
     def show(
-        self, make: Callable[[], Any], *key: Any, pace: Pace = "now", refresh_key: Any = None
+        self, make: Callable[..., Any], /, *args: Any, pace: Pace = "now", **named: Any
     ) -> None:
-        """Show what `make` returns: a figure's data, a `table`, or code as a string.
+        """Show what `make` returns for these arguments: a figure's data, a `table`, or code.
 
-        It is called again at once if `key` changes, and within a few seconds if `refresh_key` does.
+        It is called again only when an argument changes, so it must read nothing else.
         """
         if self._page.drawn is None:
             return
-        name = self._spec["id"]
-        version, body = self._page.jobs.panel(name, make, repr(key), repr(refresh_key), pace)
-        self._spec["version"] = version
-        if self._page.drawn.get(name) != version:
-            self._spec["body"] = body
+        name, key = self._spec["id"], fingerprint((make, args, named))
+        panel = self._page.jobs.panel(name, partial(make, *args, **named), key, pace)
+        self._spec |= {"version": panel.version, "stale": panel.is_stale}
+        if self._page.drawn.get(name) != panel.version:
+            self._spec["body"] = panel.body
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A table's cell that sends a request when it is clicked, or that explains itself."""
+
+    text: str
+    opens: Request | None = None
+    hint: str = ""
+
+
+def trial_link(position: int) -> Cell:
+    return Cell(f"Trial {position + 1:,}", {"ask": "trial", "trial": position})
 
 
 def table(
-    head: Sequence[str],
-    rows: Sequence[Sequence[Any]],
-    trials: Sequence[int | tuple[str, int]] | None = None,
-    marked: Sequence[bool] | None = None,
+    head: Sequence[str | Cell], rows: Sequence[Sequence[Any]], marked: Sequence[bool] | None = None
 ) -> Body:
-    """`trials` has the position of the trial that each row opens. `marked` highlights rows.
-
-    A trial of another run is that run's label and its position.
-    """
-    cells = [list(map(str, row)) for row in rows]
-    return {"table": {"head": head, "rows": cells, "trials": trials, "marked": marked}}
+    """`marked` highlights rows. What is not a `Cell` is shown as text."""
+    cells = [[cell if isinstance(cell, Cell) else str(cell) for cell in row] for row in rows]
+    return {"table": {"head": head, "rows": cells, "marked": marked}}

@@ -37,18 +37,19 @@ class Playback:
         times_s = _times_s(run)
         end_s = times_s[-1]
         self._advance(end_s)
-        block.button("Play recording", lambda: self._play(end_s), not self.is_playing)
+        refusal = "It is playing." if self.is_playing else ""
+        block.button("Play recording", lambda: self._play(end_s), refusal)
         default_speed = float(f"{max(end_s / _DEFAULT_DURATION_S, 1):.1g}")
         if not self.is_on:
-            self._speed = block.entered("Speed") or default_speed
+            self._speed = default_speed
             return
-        block.button("Hold", self._hold, self.is_playing)
+        block.button("Hold", self._hold, "" if self.is_playing else "It is not playing.")
         self._speed = block.number("Speed", default_speed, 0.01, 1e6, "any")
         if isinstance(position := block.entered("Position"), int):
             self._clock_s = float(np.r_[0, times_s][np.clip(position, 0, len(run))])
             block.reset("Position")
         block.number("Position", len(self.so_far(run)), 0, len(run), slider=True)
-        block.button("Leave replay", self._leave)
+        block.button("Leave replay", self.leave)
 
     def _advance(self, end_s: float) -> None:
         now = time.monotonic()
@@ -66,5 +67,5 @@ class Playback:
     def _hold(self) -> None:
         self.is_playing = False
 
-    def _leave(self) -> None:
+    def leave(self) -> None:
         self.is_on = self.is_playing = False

@@ -1,68 +1,21 @@
 """What a dashboard shows and what its user has chosen: all that a tab reads or changes."""
 
-import math
 import os
+import threading
 import time
 from typing import Any
 
-import numpy as np
-
 import tunerlab as tl
-from tunerlab.inspection import Follower, Run, is_session, revision, runs
+from tunerlab.inspection import Follower, Run, is_race, is_session, revision, runs
+from tunerlab.inspection.scripts import CallSite
 from tunerlab_widgets.playback import Playback
-from tunerlab_widgets.python_code import format_call
+from tunerlab_widgets.results import Results
+from tunerlab_widgets.script import Script
+from tunerlab_widgets.selection import Selection
 
-_TASK_METHODS = ("restrict", "configure", "measure", "sweep")  # the others act on a whole session
 _SETTLING_S = 4  # a log counts as changing for so long after it has, until every panel is redrawn
-
-
-class Selection:
-    """The trials that the user has picked out, which every view highlights."""
-
-    def __init__(self) -> None:
-        self.brush: dict[str, tuple[int, int]] = {}  # by knob, its first and last value's index
-        self.boxed: list[int] | None = None  # the positions of the trials within a drawn box
-
-    @property
-    def key(self) -> Any:
-        """A key for the panels that show it."""
-        return self.brush, hash(tuple(self.boxed)) if self.boxed else None
-
-    def mask(self, run: Run) -> np.ndarray | None:
-        """Return which trials are within both the brush and the box; None if there is neither."""
-        if not self.brush and not self.boxed:
-            return None
-        mask = np.isin(np.arange(len(run)), self.boxed) if self.boxed else np.ones(len(run), bool)
-        for knob, (first, last) in self.brush.items():
-            indices = run.trials.rows[:, list(run.space.knobs).index(knob)]
-            mask &= (first <= indices) & (indices <= last)
-        return mask
-
-    def brush_values(self, knob: str, first: int, last: int) -> None:
-        # A new dict, as a panel in another thread may be reading the old one.
-        self.brush = self.brush | {knob: (first, last)}
-
-    def brush_axis(self, run: Run, knob: str, low: float, high: float) -> None:
-        """Brush the values between two heights, from 0 to 1, of a knob's axis, if there are any."""
-        steps = len(run.space.knobs[knob]) - 1
-        first, last = max(math.ceil(low * steps), 0), min(math.floor(high * steps), steps)
-        if first <= last:
-            self.brush_values(knob, first, last)
-
-    def carry_over(self, earlier: Run, later: Run) -> None:
-        """Keep the same values brushed, although a log's new trials may add values between them."""
-        if not later.continues(earlier):
-            self.boxed = None
-        brush = {}
-        for knob, ends in self.brush.items():
-            values = later.space.knobs.get(knob, ())
-            first, last = (earlier.space.knobs[knob][end] for end in ends)
-            if first in values and last in values:
-                brush[knob] = values.index(first), values.index(last)
-        self.brush = brush
-
-    def clear(self) -> None:
-        self.brush, self.boxed = {}, None
+# The controls that lose their meaning when another run is chosen.
+_OF_ONE_RUN = ("trial/", "hand/", "search/", "parallel/", "predictions/", "length/", "tiling/")
 
 
 class State:
@@ -71,105 +24,119 @@ class State:
     Unless it `follows` them, the logs at a path are read only once.
     """
 
-    def __init__(self, source: Any, follows: bool = True) -> None:
+    def __init__(self, source: Any, follows: bool = True, site: CallSite | None = None) -> None:
+        self.lock = threading.RLock()  # held while a request is handled or a page described
         self.controls: dict[str, Any] = {}  # what the user has entered, by "block/label"
-        self.remembered: dict[str, Any] = {}  # what tabs keep from one page to the next
-        self.script: list[str] = []  # the lines of Python that do what has been clicked
-        self.earlier_restrictions: list[dict[str, Any]] = []
+        self.remembered: dict[Any, Any] = {}  # what tabs keep from one page to the next
+        self.script, self.results = Script(source, site), Results()
         self.selection, self.playback = Selection(), Playback()
         self.has_opened_a_trial = False
-        self._chosen, self._follows = 0, follows
+        self.has_form = self.shows_form = source is None
+        self._follows = follows
+        self.runs: list[Run] = []  # as of the latest `refresh`, so that a page shows one moment
+        self.position = 0  # of the chosen run
         self._vanished: tuple[Run, Selection] | None = None  # the chosen run, if its log has gone
-        self._log_revision, self._read_after, self._changing_until = 0, 0.0, 0.0
+        self._parts: list[Any] = []  # sessions, races, followers and runs
+        self._key: Any = None  # of `runs`
+        self._read_after = self._changing_until = 0.0
         # Recognised by its method, as importing its class would import pandas.
         self.comparison: Any = source if hasattr(source, "curves") else None
-        self.set_source([] if source is None or self.comparison is not None else source)
+        if source is not None and self.comparison is None:
+            self._add(source)
+        self.refresh()
 
-    def set_source(self, source: Any) -> None:
-        """Show another source. Sessions, and the logs at a path, are followed."""
-        parts = list(source) if isinstance(source, list | tuple) else [source]
-        if self._follows:
-            parts = [Follower(p) if isinstance(p, str | os.PathLike) else p for p in parts]
-        self._sessions = [part for part in parts if is_session(part)]
-        self._followers = {i: part for i, part in enumerate(parts) if isinstance(part, Follower)}
-        self._parts: list[Any] = [
-            part if is_session(part) else runs(part.runs if i in self._followers else part)
-            for i, part in enumerate(parts)
+    def _add(self, source: Any) -> None:
+        if isinstance(source, list | tuple):
+            for part in source:
+                self._add(part)
+        elif self._follows and isinstance(source, str | os.PathLike):
+            self._parts.append(Follower(source))
+        elif is_session(source) or is_race(source) or isinstance(source, Follower):
+            self._parts.append(source)
+        else:
+            self._parts += runs(source)
+
+    def show(self, started: Any) -> None:
+        """Add a session or a race that the form has started, and turn to it."""
+        folders = {session.journal.folder for session in _sessions_in(started)} - {None}
+        others = [
+            part
+            for part in self._parts
+            if not any(session.journal.folder in folders for session in _sessions_in(part))
         ]
-        self._cache: tuple[Any, list[Run]] = (None, [])  # one value, as threads share it
+        with self.lock:
+            self._parts, self.shows_form = [*others, started], False
+            self.refresh()
+            self.choose_run(len(self.runs) - len(runs(started)))
+
+    @property
+    def sessions(self) -> list[Any]:
+        return [session for part in self._parts for session in _sessions_in(part)]
 
     @property
     def followers(self) -> list[Follower]:
-        return list(self._followers.values())
+        return [part for part in self._parts if isinstance(part, Follower)]
 
     @property
     def follower(self) -> Follower | None:
-        """The follower that the chosen run is from, if any."""
+        """The follower whose log the chosen run is from, if any."""
         run = self.full_run
-        return next((each for i, each in self._followers.items() if run in self._parts[i]), None)
+        return next((each for each in self.followers if run in each.log_runs), None)
 
     def read_logs(self) -> bool:
-        """Take in what is new in the followed logs, and keep the chosen run and the selection.
+        """Take in what is new in the followed logs.
 
         Return whether trials that were on show have gone, as when a log is replaced.
         """
-        if not self._followers or (began := time.monotonic()) < self._read_after:
+        if not self.followers or (began := time.monotonic()) < self._read_after:
             return False
+        self.refresh()
+        earlier_runs = self.runs
         for follower in self.followers:
             follower.update()
+        self.refresh()
         now = time.monotonic()
         self._read_after = now + (now - began)  # a log that is read whole takes half the time
-        if all(self._parts[i] == follower.runs for i, follower in self._followers.items()):
+        if self.runs is earlier_runs:
             return False
-        earlier_runs = self.runs
-        chosen = self._vanished or ((self.full_run, self.selection) if earlier_runs else None)
-        for i, follower in self._followers.items():
-            self._parts[i] = follower.runs
-        self._log_revision, self._changing_until = self._log_revision + 1, now + _SETTLING_S
-        if chosen:
-            self._choose_again(*chosen)
+        self._changing_until = now + _SETTLING_S
         tables = {run.table for run in self.runs}
         return any(run.table not in tables for run in earlier_runs if run.table)
 
-    def _choose_again(self, earlier: Run, selection: Selection) -> None:
-        """Choose the run that stands for an earlier one. If there is none, wait for its return."""
-        same_task = [run for run in self.runs if run.key == earlier.key]
-        # Of the same task in several sources, it is the one that went on from the earlier run.
-        successors = (run for run in same_task if run.continues(earlier))
-        later = next(successors, next((run for run in same_task if run.table), None))
-        if later is None:
-            self._vanished, self.selection = (earlier, selection), Selection()
-            self._chosen, self.playback = 0, Playback()
+    def refresh(self) -> None:
+        """Take a new snapshot of the runs, if a session or a log has recorded something.
+
+        The chosen run and its selection are kept, even while its log is gone for a time.
+        """
+        revisions = [(id(session), revision(session)) for session in self.sessions]
+        key = len(self._parts), revisions, [follower.log_runs for follower in self.followers]
+        if key == self._key:
+            return
+        chosen = self._vanished or ((self.full_run, self.selection) if self.runs else None)
+        parts = [[p.sessions, p.log_runs] if isinstance(p, Follower) else p for p in self._parts]
+        self._key, self.runs = key, runs(parts)
+        if chosen is None:
+            return
+        earlier, selection = chosen
+        if (later := _successor(earlier, self.runs)) is None:
+            self._vanished, self.selection = chosen, Selection()
+            self.position, self.playback = 0, Playback()
         else:
             selection.carry_over(earlier, later)
             self._vanished, self.selection = None, selection
-            self._chosen = self.runs.index(later)
-        if self.runs:
-            self.controls["run/Run"] = self.run_labels[self._chosen]
-
-    @property
-    def runs(self) -> list[Run]:
-        """All the runs. They are read again only if a session or a log has recorded something."""
-        revisions = [self._log_revision, *map(revision, self._sessions)]
-        if revisions != self._cache[0]:
-            self._cache = revisions, runs(self._parts)
-        return self._cache[1]
-
-    @property
-    def run_labels(self) -> list[str]:
-        return [f"{number}. {run.label}" for number, run in enumerate(self.runs, 1)]
+            self.position = self.runs.index(later)
 
     def choose_run(self, position: int) -> None:
-        if position != self._chosen:
-            self._chosen, self.has_opened_a_trial, self.playback = position, False, Playback()
-            self._vanished = None
-            self.selection.clear()
-            self.controls["run/Run"] = self.run_labels[position]
+        if position != self.position and position in range(len(self.runs)):
+            self.position, self._vanished, self.has_opened_a_trial = position, None, False
+            self.selection, self.playback = Selection(), Playback()
+            for control in [name for name in self.controls if name.startswith(_OF_ONE_RUN)]:
+                del self.controls[control]
 
     @property
     def full_run(self) -> Run:
         """The chosen run, with all its trials."""
-        return self.runs[min(self._chosen, len(self.runs) - 1)]
+        return self.runs[self.position]
 
     @property
     def run(self) -> Run:
@@ -191,22 +158,47 @@ class State:
         return self.full_run.session if self.runs else None
 
     @property
+    def race(self) -> Any:
+        """The race that the chosen run is in, or None."""
+        root = self.session.root if self.session else None
+        return next((p for p in self._parts if is_race(p) and root in p.values()), None)
+
+    @property
     def is_changing(self) -> bool:
         """Whether a session is running, a recording is playing or a log has just changed."""
-        is_running = any(session.state == "running" for session in self._sessions)
+        is_running = any(session.state == "running" for session in self.sessions)
         return is_running or self.playback.is_playing or time.monotonic() < self._changing_until
 
     @property
     def is_active(self) -> bool:
         """Whether a session is running or paused, or a log is followed."""
-        return bool(self._followers) or any(session.active for session in self._sessions)
+        return bool(self.followers) or any(session.active for session in self.sessions)
 
-    def call(self, method: str, /, *args: Any, **keywords: Any) -> Any:
-        """Call a method of the session, and add the call to the script."""
-        session, expression = self.session.root, "session"
-        if method in _TASK_METHODS and (task := self.session.task_name):
-            session, expression = self.session, f"session.task({task!r})"
-        result = getattr(session, method)(*args, **keywords)
-        keywords.pop("wait", None)  # unlike a button, a script should wait
-        self.script.append(format_call(f"{expression}.{method}", *args, **keywords))
-        return result
+    @property
+    def script_text(self) -> str:
+        """Python that repeats the chosen run's session or race, and the experiments."""
+        chosen = self.race or (self.session and self.session.root)
+        return self.script.text(_sessions_in(chosen))
+
+
+def _successor(earlier: Run, found: list[Run]) -> Run | None:
+    """Return the run that an earlier one has become."""
+    if earlier in found:
+        return earlier
+    if earlier.session:  # it may have gone on with another device, or have had none yet
+        root, operator = earlier.session.root, earlier.task.operator
+        for run in found:
+            if run.session and run.session.root is root and run.task.operator == operator:
+                return run
+    same_task = [run for run in found if run.key == earlier.key]
+    # Of the same task in several sources, it is the one that went on from the earlier run.
+    successors = (run for run in same_task if run.continues(earlier))
+    return next(successors, next((run for run in same_task if run.table), None))
+
+
+def _sessions_in(part: Any) -> list[Any]:
+    if isinstance(part, Follower):
+        return part.sessions
+    if is_race(part):
+        return list(part.values())
+    return [part] if is_session(part) else []

@@ -10,9 +10,17 @@ from tunerlab.inspection import EmptyError, Run, runs
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data, Figure
 
-_RUN_COLOURS = (style.BLUE, *style.SERIES[3:], style.GREEN, style.ORANGE)
-_MAX_EVENTS = 24
+_RUN_COLOURS = (style.BLUE, style.PINK, style.RED, *style.SERIES[5:], style.GREEN, style.ORANGE)
+_MAX_WORDS = 3  # on one mark
 _EVENT_LABELS = {"run": "resume", "configure": "change", "hand": "by hand"}
+_PHASES = {
+    "start": "starting the workers",
+    "wait": "waiting for the CPU",
+    "search": "choosing configs",
+    "build": "building them",
+    "measure": "checking and timing them",
+    "race": "timing the best again",
+}
 _MAX_CAUSES = 6
 _MIN_PHASE_S = 0.005
 
@@ -48,42 +56,57 @@ def progress(
     x: Literal["time", "trial"] = "time",
     y: Literal["speed", "latency"] = "speed",
     selected: np.ndarray | None = None,
+    main: int | None = 0,
 ) -> Data:
     """Every trial and the best so far, against PyTorch and the peak, with the steering marked.
 
-    Further runs of the first one's operator add their best so far.
+    The trials are those of the run at the position `main`, and open when they are clicked unless
+    that is None. Further runs of its operator add their best so far.
     """
     if not (all_runs := runs(source)):
         raise EmptyError("No trials yet.")
-    main, *others = all_runs
-    comparable = [run for run in others if run.task.operator == main.task.operator and len(run)]
-    shown = [main, *comparable][: len(_RUN_COLOURS)]
+    chosen = all_runs[main or 0]
+    alike = [run for run in all_runs if run.task.operator == chosen.task.operator]
+    alike = [run for run in alike if len(run) or run.session or run is chosen]
+    shown = alike[: len(_RUN_COLOURS)]
+    shown[-1] = shown[-1] if chosen in shown else chosen
     is_by_time = x == "time" and all(run.has_times for run in shown)
-    axes = _Axes(main, is_by_time, shows_speed=y == "speed")
+    axes = _Axes(chosen, is_by_time, shows_speed=y == "speed")
 
-    traces = _trial_points(axes, selected)
-    labels = _run_labels(shown) if comparable else ["Best so far"]
+    labels = _run_labels(shown) if len(shown) > 1 else ["Best so far"]
+    colour = _RUN_COLOURS[shown.index(chosen)] if len(shown) > 1 else style.SKY
+    traces = _trial_points(axes, selected, colour)
+    if main is None:
+        traces = [trace | {"customdata": None} for trace in traces]
     for run, label, colour in zip(shown, labels, _RUN_COLOURS, strict=False):
         if len(run):
             traces.append(_best_so_far(axes, run, label, colour))
+    if left_out := len(alike) - len(shown):
+        name = f"{left_out:,} more runs are not drawn"
+        traces.append(style.line(name, [None], [None], style.GREY, width=0))
     traces += _reference_lines(axes, max([1, *(axes.x(run)[-1] for run in shown if len(run))]))
     return style.figure(
         traces, axes.x_axis(), axes.y_axis(), height=340, showlegend=True, **_event_marks(axes)
     )
 
 
-def _trial_points(axes: _Axes, selected: np.ndarray | None) -> list[Data]:
+def _trial_points(axes: _Axes, selected: np.ndarray | None, colour: str) -> list[Data]:
     """Return traces of the successes, of the failures, and of the trials chosen by hand."""
     run = axes.run
     x, y = axes.x(run), axes.y(run.latency_s)
     ok = np.isfinite(y)
     drawn = style.visible(x, y if axes.shows_speed else np.log(y))
     name = "Trial" if len(drawn) == ok.sum() else f"Trial ({len(drawn):,} of {ok.sum():,} drawn)"
-    traces = [style.points(run, name, drawn, x, y, selected, color=style.SKY)]
+    traces = [style.points(run, name, drawn, x, y, selected, color=colour)]
     if not ok.all():  # failures are drawn beyond the slowest success
         failed_y = np.where(ok, np.nan, 0 if axes.shows_speed else 1.5 * y[ok].max(initial=1e-3))
         drawn, marker = style.visible(x, failed_y), {"color": style.RED, "symbol": "x"}
         traces.append(style.points(run, "Failed", drawn, x, failed_y, selected, **marker))
+    if run.decider and run.best is not None:
+        ring = {"color": style.GREY, "symbol": "circle-open", "size": 16, "line": {"width": 2}}
+        name = f"Winner, timed again at {style.duration(run.best_s)}"
+        traces.append(style.line(name, x[[run.best]], y[[run.best]], style.GREY) | style.NO_HOVER)
+        traces[-1] |= {"mode": "markers", "marker": ring, "cliponaxis": False}
     if run.by_hand:
         marker = style.star(style.PINK)
         traces.append(style.points(run, "By hand", run.by_hand, x, y, None, **marker))
@@ -114,21 +137,21 @@ def _reference_lines(axes: _Axes, x_max: float) -> list[Data]:
 
 
 def _run_labels(shown: list[Run]) -> list[str]:
-    """Name runs by their devices or, if two share one, by their numbers and plug-ins."""
-    devices = [run.task.device for run in shown]
-    if len(set(devices)) == len(devices):
-        return [style.wrapped(device, 48, 1) for device in devices]
-    names = (" + ".join(run.plug_in_names) or run.task.device for run in shown)
-    return [style.escape(f"{number}: {name}") for number, name in enumerate(names, 1)]
+    """Name runs by their titles or their devices, and number them if that is not enough."""
+    names = [run.title or run.task.device for run in shown]
+    if len(set(names)) < len(names):
+        names = [f"{number}: {name}" for number, name in enumerate(names, 1)]
+    return [style.wrapped(name, 48) for name in names]
 
 
 def _event_marks(axes: _Axes) -> Data:
     """Return a layout with a line for each act of steering. Close ones share a line."""
     run = axes.run
-    events = [event for event in run.events[1:] if event["name"] != "end"][-_MAX_EVENTS:]
+    events = [event for event in run.events if event["name"] not in ("end", "profile")]
+    events = [e for e in events if e["name"] not in ("run", "pause") or e["after"][1]]  # not starts
     trial_ends_s = [trial.elapsed_s for trial in run.records] if events else []
     x_by_trial_count = np.r_[0, axes.x(run)]
-    nearness = x_by_trial_count[-1] / 50
+    nearness = x_by_trial_count[-1] / 40
     marks: dict[float, list[str]] = {}
     for event in events:
         x = event["elapsed_s"]
@@ -141,10 +164,15 @@ def _event_marks(axes: _Axes) -> Data:
     return {
         "shapes": list(map(style.vertical_line, marks)),
         "annotations": [
-            upright | {"x": x, "text": style.escape(", ".join(dict.fromkeys(labels)))}
-            for x, labels in marks.items()
+            upright | {"x": x, "text": _mark_text(labels)} for x, labels in marks.items()
         ],
     }
+
+
+def _mark_text(labels: list[str]) -> str:
+    distinct = list(dict.fromkeys(labels))
+    more = f" and {len(distinct) - _MAX_WORDS} more" if len(distinct) > _MAX_WORDS else ""
+    return style.escape(", ".join(distinct[:_MAX_WORDS]) + more)
 
 
 def _event_label(event: dict[str, Any]) -> str:
@@ -162,7 +190,10 @@ def failures(source: Any) -> Data:
     causes = Counter(f"{t.status}: {(t.error or 'no cause given')[:60]}" for t in failed)
     if not causes:
         raise EmptyError("No trial has failed.")
-    names, counts = zip(*causes.most_common(_MAX_CAUSES), strict=True)
+    shown = dict(causes.most_common(_MAX_CAUSES))
+    if others := len(causes) - len(shown):
+        shown[f"{others:,} other causes"] = causes.total() - sum(shown.values())
+    names, counts = list(shown), list(shown.values())
     return style.bars([style.wrapped(name, 36, 2) for name in names], counts, "Trials", style.RED)
 
 
@@ -172,7 +203,7 @@ def phases(source: Any) -> Data:
     run = runs(source)[0]
     spent_s: dict[str, float] = defaultdict(float)
     if run.session:
-        spent_s.update(run.session.clock.phases)
+        spent_s.update({_PHASES.get(k, k): s for k, s in run.session.clock.phases.items()})
     if run.is_replay or not run.session:
         for trial in run.records:
             spent_s[f"{trial.status}, as recorded"] += trial.cost_s or 0

@@ -20,6 +20,7 @@ class Board {
     Object.assign(this, { el, send, blocks: new Map(), tabs: new Map(), painted: Promise.resolve() });
     el.classList.add("tl-dashboard");
     el.innerHTML = FRAME;
+    showHints(el);
     // Keys typed here are not the notebook's shortcuts.
     el.dataset.lmSuppressShortcuts = "true";
     el.addEventListener("keydown", (event) => event.stopPropagation());
@@ -76,7 +77,11 @@ class Board {
     const statistics = JSON.stringify(head.statistics);
     if (statistics !== this.statistics) {
       this.statistics = statistics;
-      const pair = ([label, value]) => element("div", {}, element("span", {}, label), element("b", {}, value));
+      const pair = ([label, value, hint]) => {
+        const node = element("div", {}, element("span", {}, label), element("b", {}, value));
+        explain(node, hint);
+        return node;
+      };
       this.part("statistics").replaceChildren(...(head.statistics ?? []).map(pair));
     }
     this.part("script").hidden = !script;

@@ -62,6 +62,7 @@ class Control {
   update(spec) {
     const { field } = this;
     this.spec = spec;
+    explain(field ?? this.el, spec.hint, this.el);
     if (spec.type === "button") {
       // Not `disabled`, which would drop the keyboard's focus.
       this.el.ariaDisabled = String(spec.disabled);
@@ -77,7 +78,7 @@ class Control {
         : element("label", {}, element("input", { type: "checkbox", value }), value)));
     }
     for (const name of ["min", "max", "step"]) if (name in spec) field[name] = spec[name];
-    if (spec.hint) field.placeholder = spec.hint;
+    field.placeholder = spec.placeholder ?? "";
     if (!isNew && (this.edited || this.pending)) return;
     if (spec.type === "checkboxes") {
       for (const box of field.querySelectorAll("input")) box.checked = spec.value.includes(box.value);

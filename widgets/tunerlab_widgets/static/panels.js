@@ -20,16 +20,20 @@ function themed(layout, version) {
   };
 }
 
-function tableOf({ head, rows, trials, marked }, send) {
-  const row = (cells, i) => {
-    const first = trials
-      ? element("button", { className: "tl-link", onclick: () => send({ ask: "trial", trial: trials[i] }) }, cells[0])
-      : cells[0];
-    const columns = [first, ...cells.slice(1)].map((cell) => element("td", {}, cell));
-    return element("tr", { className: marked?.[i] ? "tl-marked" : "" }, ...columns);
-  };
-  const titles = head.map((title) => element("th", {}, title));
-  return element("table", {}, element("tr", {}, ...titles), ...rows.map(row));
+function cellOf(cell, send) {
+  if (typeof cell === "string") return cell;
+  const node = cell.opens
+    ? element("button", { type: "button", className: "tl-link", onclick: () => send(cell.opens) }, cell.text)
+    : element("span", {}, cell.text);
+  explain(node, cell.hint);
+  return node;
+}
+
+function tableOf({ head, rows, marked }, send) {
+  const rowOf = (tag, cells, className = "") =>
+    element("tr", { className }, ...cells.map((cell) => element(tag, {}, cellOf(cell, send))));
+  const body = rows.map((cells, i) => rowOf("td", cells, marked?.[i] ? "tl-marked" : ""));
+  return element("table", {}, rowOf("th", head), ...body);
 }
 
 function codeOf(text) {
@@ -53,6 +57,7 @@ class Block {
 
   update(spec) {
     this.el.classList.toggle("tl-wide", spec.wide);
+    this.el.classList.toggle("tl-stale", Boolean(spec.stale));
     setText(this.title, spec.title);
     setText(this.note, spec.note);
     arrange(this.bar, spec.controls.map((control) => {

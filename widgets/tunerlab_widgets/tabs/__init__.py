@@ -9,6 +9,8 @@ from tunerlab_widgets.tabs import (
     model,
     predictions,
     progress,
+    result,
+    runs,
     shapes,
     space,
     steering,
@@ -19,6 +21,7 @@ from tunerlab_widgets.tabs import (
 TABS: dict[str, Callable[[State, Page], None]] = {
     "Model": model.tab,
     "Progress": progress.tab,
+    "Runs": runs.tab,
     "Shapes": shapes.tab,
     "Search space": space.tab,
     "Predictions": predictions.tab,
@@ -26,4 +29,5 @@ TABS: dict[str, Callable[[State, Page], None]] = {
     "Hardware": hardware.tab,
     "Trial": trial.tab,
     "Steer": steering.tab,
+    "Result": result.tab,
 }

@@ -1,57 +1,79 @@
 """The Model tab: a whole model's tasks and their weights, its layers, and its latency."""
 
 from functools import partial
+from typing import Any
 
-from tunerlab.inspection import EmptyError
+from tunerlab.inspection import EmptyError, Run
 from tunerlab.inspection.whole_model import WholeModel
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.jobs import Body
-from tunerlab_widgets.page import Block, Page, table
+from tunerlab_widgets.page import Block, Cell, Page, table
 from tunerlab_widgets.state import State
+from tunerlab_widgets.tabs import result
+
+_NAMED_LAYERS = 3  # of a task; the others are in its hint
 
 
 def tab(state: State, page: Page) -> None:
     run = state.full_run
-    make_budget = partial(figures.budget.data, run)
     if not run.is_of_model:
-        page.block("budget", wide=True).show(make_budget, run.label)  # it raises, with the reason
+        page.block("budget", wide=True).show(figures.budget.data, run)  # it raises, with the reason
         return
-    model = WholeModel.of(run)
-    profile_key = model.profile.get("latency_s")
-    page.block("budget", "Where the budget went").show(make_budget, model.version)
+    session = state.session.root
+    page.block("budget", "Where the budget went").show(figures.budget.data, session)
 
     block = page.block("end to end", "End to end")
-    block.button(
-        "Compile and time", partial(state.call, "compile"), model.can_compile, primary=True
-    )
-    block.show(partial(figures.end_to_end.data, run), profile_key)
+    if run.is_live:
+        result.compile_button(state, session, block, "Compile and time")
+    block.show(figures.end_to_end.data, session)
 
     block = page.block("tasks", "Tasks", wide=True)
-    if model.task_names:
-        _weight_controls(state, block, model)
-    block.show(partial(_tasks, model), model.version, model.task_weights)
+    positions = [i for i, each in enumerate(state.runs) if _is_of(each, session)]
+    if session.workload.tasks:
+        _weight_controls(state, block, positions)
+    block.show(_tasks, session, positions, state.position, pace="live")
 
-    block = page.block("layers", "Time by layer", wide=True)
-    block.show(partial(figures.layers.data, run), profile_key)
-
-
-def _weight_controls(state: State, block: Block, model: WholeModel) -> None:
-    task = block.number("Task", 0, 0, len(model.task_names) - 1)
-    weight = block.number("Weight", 2, 0, 100, "any")
-    block.button("Set weight", partial(state.call, "weigh", {task: weight}))
-    block.button("Only this task", partial(state.call, "weigh", {"*": 0, task: 1}))
-    block.button("All alike", partial(state.call, "weigh", {"*": 1}), bool(model.task_weights))
+    page.block("layers", "Time by layer", wide=True).show(figures.layers.data, session)
 
 
-def _tasks(model: WholeModel) -> Body:
+def _is_of(run: Run, session: Any) -> bool:
+    return run.session is not None and run.session.root is session
+
+
+def _weight_controls(state: State, block: Block, positions: list[int]) -> None:
+    """The Task field is the chosen run, which the other tabs show."""
+    if isinstance(number := block.entered("Task"), int):
+        state.choose_run(positions[min(max(number, 1), len(positions)) - 1])
+    block.reset("Task")
+    block.number("Task", positions.index(state.position) + 1, 1, len(positions))
+    hint = "A task's claim on the budget, against 1 for the others. With 0 it is left alone."
+    weight = block.number("Weight", 2, 0, 100, "any", hint=hint)
+    session, task = state.session.root, state.session.task_name
+    block.button("Set weight", partial(session.weigh, {task: weight}))
+    block.button("Only this task", partial(session.weigh, {"*": 0, task: 1}))
+    is_weighed = set(WholeModel(session).task_weights.values()) - {1}
+    refusal = "" if is_weighed else "They are all alike."
+    block.button("All alike", partial(session.weigh, {"*": 1}), refusal)
+
+
+def _tasks(session: Any, positions: list[int], chosen: int) -> Body:
+    model = WholeModel(session)
     if not (tasks := model.task_rows()):
         raise EmptyError("This model has no dense layer, convolution or product to tune.")
     rows = []
-    for number, task in enumerate(tasks):
+    for number, (position, task) in enumerate(zip(positions, tasks, strict=True), 1):
         count, best, total = task["count"], "-", "-"
         if latency_s := task["latency_s"]:
             best, total = style.duration(latency_s), style.duration(count * latency_s)
-        weight = f"{task['weight']:g}"
-        rows.append([number, task["task"], count, weight, task["trials"], best, total])
-    return table(["Task", "", "Layers", "Weight", "Trials", "Best", "All its layers"], rows)
+        link = Cell(f"{number}. {task['task']}", {"ask": "run", "run": position})
+        layers = _layers(list(map(model.layer_title, task["layers"])))
+        rows.append([link, layers, f"{task['weight']:g}", task["trials"], best, total])
+    head = ["Task", "Layers", "Weight", "Trials", "Best", "All its layers"]
+    return table(head, rows, [position == chosen for position in positions])
+
+
+def _layers(titles: list[str]) -> Cell:
+    if len(titles) <= _NAMED_LAYERS:
+        return Cell(", ".join(titles))
+    return Cell(f"{titles[0]} and {len(titles) - 1} more", hint=", ".join(titles))

@@ -1,12 +1,10 @@
 """The Predictions tab: how well the cost model did, and how others would have done."""
 
-from functools import partial
-
 from tunerlab.inspection import EmptyError, Run, predictions
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.jobs import Body
-from tunerlab_widgets.page import Page, table
+from tunerlab_widgets.page import Page, table, trial_link
 from tunerlab_widgets.state import State
 
 _MODELS = {  # and the features that each is offered for
@@ -27,19 +25,17 @@ def tab(state: State, page: Page) -> None:
     if block.entered("Round") == last_round:
         block.reset("Round")  # at its end, the slider follows the session
     up_to = block.number("Round", last_round, 0, last_round, slider=True)
-    make = partial(figures.predictions.data, run, up_to, state.selection.mask(run))
-    block.show(make, run.version, up_to, state.selection.key)
+    block.show(figures.predictions.data, run, up_to, state.selection.mask(run))
 
     block = page.block("accuracy", "Accuracy over time")
-    block.show(partial(figures.accuracy.data, run), run.label, pace="soon", refresh_key=run.version)
+    block.show(figures.accuracy.data, run, pace="soon")
     block = page.block("misses", "Worst misses")
-    block.show(partial(_misses, run), run.label, refresh_key=run.version)
+    block.show(_misses, run)
 
     block = page.block("models", "Models side by side")
     offered = [name for name, group in _MODELS.items() if group in run.space.offers]
     names = block.checkboxes("Models", offered, _DEFAULT_MODELS)
-    make = partial(figures.models.data, run, names)
-    block.show(make, run.label, names, pace="soon", refresh_key=run.version)
+    block.show(figures.models.data, run, names, pace="soon")
 
 
 def _misses(run: Run) -> Body:
@@ -47,7 +43,7 @@ def _misses(run: Run) -> Body:
         raise EmptyError("Every batch was predicted in its true order.")
     rows = [
         [
-            f"Trial {miss.position + 1}",
+            trial_link(miss.position),
             f"{miss.predicted_rank} of {miss.batch_size}",
             f"{miss.true_rank} of {miss.batch_size}",
             style.duration(run.latency_s[miss.position]),
@@ -55,4 +51,4 @@ def _misses(run: Run) -> Body:
         for miss in misses
     ]
     head = ["", "Predicted rank", "True rank", "Latency"]
-    return table(head, rows, trials=[miss.position for miss in misses])
+    return table(head, rows)

@@ -1,47 +1,33 @@
 """The Progress tab: every trial, the failures, and where the time went."""
 
-from functools import partial
 from typing import Any
 
 from tunerlab.inspection import Run
 from tunerlab_widgets import figures
-from tunerlab_widgets.figures.style import duration
-from tunerlab_widgets.jobs import Body
-from tunerlab_widgets.page import Page, table
+from tunerlab_widgets.page import Page
 from tunerlab_widgets.state import State
+from tunerlab_widgets.tabs import runs
 
 
 def tab(state: State, page: Page) -> None:
-    run, runs = state.run, state.runs_chosen_first
+    run = state.run
     block = page.block("progress", wide=True)
-    x: Any = block.select("By", ["time", "trial"] if run.has_times else ["trial"])
+    axes = ["time", "trial"] if run.has_times else ["trial"]
+    x: Any = block.select("By", axes, "trial" if state.race else None)
     default_y = "speed" if run.task.operator.flops else "latency"
     y: Any = block.select("Show", ["speed", "latency"], default_y)
-    make = partial(figures.progress.data, runs, x, y, state.selection.mask(run))
-    block.show(make, [shown.version for shown in runs], x, y, state.selection.key)
+    alike = [run if other is state.full_run else other for other in _of_same_task(state)]
+    block.show(
+        figures.progress.data, alike, x, y, state.selection.mask(run), alike.index(run), pace="live"
+    )
 
-    if state.followers and len(runs) > 1:
-        block = page.block("runs", "Every run", wide=True)
-        block.note("Click a run for its best trial.")
-        make_table = partial(_runs_table, state.runs, state.full_run)
-        block.show(make_table, run.label, [each.version for each in state.runs])
+    if state.race or (state.followers and len(state.runs) > 1):
+        runs.listing(state, page.block("runs", "Standings" if state.race else "Every run", True))
 
-    key = run.label, run.session.state if run.session else None
-    block = page.block("failures", "Failures by cause")
-    block.show(partial(figures.failures.data, run), key, refresh_key=run.version)
-    block = page.block("phases", "Where the time went")
-    block.show(partial(figures.phases.data, run), key, refresh_key=run.version)
+    page.block("failures", "Failures by cause").show(figures.failures.data, run)
+    page.block("phases", "Where the time went").show(figures.phases.data, run)
 
 
-def _runs_table(runs: list[Run], chosen: Run) -> Body:
-    rows = [
-        [
-            f"{number}. {run.label}",
-            f"{len(run):,}",
-            f"{run.failure_count:,}",
-            "-" if run.best is None else duration(run.best_s),
-        ]
-        for number, run in enumerate(runs, 1)
-    ]
-    bests = [(run.label, run.best or 0) for run in runs]
-    return table(["Run", "Trials", "Failed", "Best"], rows, bests, [run is chosen for run in runs])
+def _of_same_task(state: State) -> list[Run]:
+    """They stay in their order whichever is chosen, so that each keeps its colour."""
+    return [run for run in state.runs if run.task.operator == state.full_run.task.operator]

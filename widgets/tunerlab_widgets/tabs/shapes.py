@@ -1,7 +1,5 @@
 """The Shapes tab: drag a length within its range, and see what runs it."""
 
-from functools import partial
-
 from tunerlab.inspection.shapes import ChosenShape
 from tunerlab_widgets import figures
 from tunerlab_widgets.page import Page
@@ -11,7 +9,7 @@ from tunerlab_widgets.state import State
 def tab(state: State, page: Page) -> None:
     run, sliders = state.run, page.block("length", wide=True)
     if not run.is_ranged:
-        sliders.show(partial(ChosenShape.of, run, {}), run.label)  # it raises, with the reason
+        sliders.show(ChosenShape.of, run, {})  # it raises, with the reason
         return
     sizes = {}
     for size_range, default in ChosenShape.of(run, {}).sizes.items():
@@ -25,9 +23,10 @@ def tab(state: State, page: Page) -> None:
         ("funnel", "The funnel of filters", figures.funnel),
         ("scores", "Analytic score against measurement", figures.scores),
     ):
-        page.block(name, title).show(partial(figure.data, run, **sizes), run.version, sizes)
+        page.block(name, title).show(figure.data, run, **sizes)
 
     block = page.block("lengths", "Latency across the range", wide=True)
-    block.show(partial(figures.lengths.data, run, **sizes), run.version, sizes)
+    block.show(figures.lengths.data, run, **sizes)
     if run.session and not run.is_replay:
-        block.button("Time every length", partial(state.call, "sweep"), not run.session.active)
+        refusal = "Stop the session first." if run.session.active else ""
+        block.button("Time every length", run.session.sweep, refusal)

@@ -1,6 +1,5 @@
 """The Steer tab: change how a session searches, and try a config by hand."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from tunerlab.inspection import EmptyError, Run, launch
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.jobs import Body
-from tunerlab_widgets.page import Block, Page, table
+from tunerlab_widgets.page import Block, Page, table, trial_link
 from tunerlab_widgets.state import State
 
 _UNCHANGED = "as it is"
@@ -32,11 +31,11 @@ def _search_controls(state: State, block: Block) -> None:
         changes["exploration"] = share
 
     def apply() -> None:
-        state.call("configure", **changes)
+        state.session.configure(**changes)
         for label in ("Strategy", "Cost model", "Exploration"):
             block.reset(label)
 
-    block.button("Apply", apply, bool(changes))
+    block.button("Apply", apply, "" if changes else "Choose something to change first.")
     note = f"Now: {plug_ins['strategy']} with {plug_ins['cost_model']}"
     if "exploration" in plug_ins:
         note += f", and {exploration:.0%} of its picks at random"
@@ -46,16 +45,17 @@ def _search_controls(state: State, block: Block) -> None:
 def _try_by_hand(state: State, page: Page) -> None:
     run, block = state.full_run, page.block("hand", "You against the tuner", wide=True)
     if run.best is None:
-        block.show(partial(style.first_run, run), run.version)  # it raises, with the reason
+        block.show(style.first_run, run)  # it raises, with the reason
         return
     # The menus follow the best trial, and stay where they are once one has been touched.
     is_touched = any(block.entered(knob) is not None for knob in run.space.knobs)
     if not is_touched or "starting config" not in state.remembered:
         state.remembered["starting config"] = run.records[run.best].config
+    session = state.session
     config = _knob_menus(block, run, state.remembered["starting config"])
 
     def measure() -> None:
-        if (trial := state.call("measure", config)) in run.records:
+        if (trial := session.measure(config)) in run.records:
             number = run.records.index(trial) + 1
             raise ValueError(f"That config has been tried, as trial {number}. Change a knob.")
 
@@ -64,10 +64,9 @@ def _try_by_hand(state: State, page: Page) -> None:
             block.reset(knob)
 
     block.button("Measure", measure, primary=True)
-    block.button("Back to the best", reset, is_touched)
-    make = partial(_prediction, run, state.session, config)
-    page.block("forecast", "Prediction").show(make, config, pace="soon", refresh_key=run.version)
-    page.block("score", "Score").show(partial(_scores, run), run.label, run.by_hand, run.best)
+    block.button("Back to the best", reset, "" if is_touched else "The knobs are the best trial's.")
+    page.block("forecast", "Prediction").show(_prediction, run, session, config, pace="soon")
+    page.block("score", "Score").show(_scores, run)
 
 
 def _knob_menus(block: Block, run: Run, defaults: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +88,7 @@ def _prediction(run: Run, session: Any, config: dict[str, Any]) -> Body:
     score, best_score = session.predict([resolved, run.records[run.best or 0].config])
     rows = [
         ["Your config's score", f"{score:.3g}"],
-        ["The fastest trial's score", f"{best_score:.3g}"],
+        ["The best trial's score", f"{best_score:.3g}"],
     ]
     changed = [
         f"{knob} = {value}" for knob, value in resolved.items() if config.get(knob, value) != value
@@ -107,9 +106,10 @@ def _scores(run: Run) -> Body:
         raise EmptyError("Set the knobs, and press Measure.")
     tuner_latency_s = np.nan_to_num(run.latency_s, nan=np.inf)
     tuner_latency_s[run.by_hand] = np.inf
-    entries = [("The tuner's best", int(tuner_latency_s.argmin()))]
+    tuners_best = int(tuner_latency_s.argmin()) if run.best in run.by_hand else run.best or 0
+    entries = [("The tuner's best", tuners_best)]
     entries += [("Yours", position) for position in reversed(run.by_hand[-_MAX_USER_TRIALS:])]
-    rows = [[f"Trial {i + 1}", whose, style.outcome(run.records[i])] for whose, i in entries]
-    positions = [position for _, position in entries]
-    is_best = [position == run.best for position in positions]
-    return table(["", "", "Latency"], rows, trials=positions, marked=is_best)
+    rows = [[trial_link(i), whose, style.outcome(run.records[i])] for whose, i in entries]
+    if (hidden := len(run.by_hand) - _MAX_USER_TRIALS) > 0:
+        rows.append([f"and {hidden} earlier ones of yours", "", ""])
+    return table(["", "", "As first timed"], rows, [i == run.best for _, i in entries])

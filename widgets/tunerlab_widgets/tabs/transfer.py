@@ -1,25 +1,27 @@
 """The Transfer tab: experiments that replay recordings, with and without a history."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import tunerlab as tl
 from tunerlab.inspection import EmptyError, Run, transfer
+from tunerlab.inspection.scripts import Expression, format_call
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures.style import Data
+from tunerlab_widgets.fingerprints import fingerprint
 from tunerlab_widgets.page import Block, Page
-from tunerlab_widgets.python_code import Expression, format_call
 from tunerlab_widgets.state import State
 
+_MAX_IN_MENU = 24  # targets, beyond which the menu has a filter
 _COST_MODELS = {
-    "the default model": "gaussian_process",
-    "AutoTVM's trees": "boosted_trees",
-    "Moses": "moses",
-    "attention": "attention",
-    "fine-tuned MLP": "mlp",
+    "the default model, with history": "gaussian_process",
+    "AutoTVM's trees, with history": "boosted_trees",
+    "Moses, with history": "moses",
+    "attention, with history": "attention",
+    "an MLP, with history": "mlp",
 }
 
 
@@ -44,48 +46,85 @@ class _Experiment:
     seeds: int
 
 
+@dataclass(frozen=True)
+class _Request:
+    """What a slow panel is to be made from, and that in words."""
+
+    about: str
+    make: Callable[..., Data]
+    arguments: tuple[Any, ...]
+
+
 def comparison(state: State, page: Page) -> None:
     """Add the only block of a dashboard that was given the result of `tl.compare`."""
-    page.block("curves", wide=True).show(partial(figures.curves.data, state.comparison))
+    page.block("curves", wide=True).show(figures.curves.data, state.comparison)
 
 
 def tab(state: State, page: Page) -> None:
     block = page.block("curves", "From scratch, and with history", wide=True)
     has_history = sum(len(run) > 0 for run in state.runs) > 1
-    first_line = "# history: what the dashboard was given"
-    if not has_history:
-        first_line = f"history = tl.datasets.bundled().select(network={_widely_recorded()!r})"
-        block.note("These experiments replay the recordings that ship with TunerLab.")
-    if (slot := f"history {has_history}") not in state.remembered:
-        # It is kept, as a session's later trials would change the tasks.
-        history = state.history if has_history else _bundled()
-        state.remembered[slot] = history, _targets(history)
-    history, targets = state.remembered[slot]
+    history, targets = _recordings(state, has_history)
     experiment = _settings(block, history, targets, state.full_run)
     target = targets[experiment.target]
-    on_devices = (task for task in history.tasks if task.device in experiment.devices)
-    sources = tl.History(task for task in on_devices if task not in target.tasks)
     task = max(target.tasks, key=lambda task: task.operator.flops)  # which stands for a network
 
-    def compare() -> Data:
-        transfer.require_sources(sources.tasks, task)
-        state.comparison = _compare(experiment, sources, target)
-        return figures.curves.data(state.comparison)
+    def add_to_script() -> None:
+        bundled = [f"history = tl.datasets.bundled().select(network={_widely_recorded()!r})"]
+        reading = state.script.reading_history() if has_history else bundled
+        state.script.add_experiment([*reading, *_script(experiment, target)])
 
-    script = [first_line, *_script(experiment, target)]
-    _show_on_request(state, block, "Run", compare, experiment, script, primary=True)
+    about = (
+        f"{experiment.target}, replayed for {experiment.trials:,} trials and {experiment.seeds} "
+        f"seeds, with the history of {', '.join(experiment.devices) or 'no device'}"
+    )
+    request = _Request(about, _curves, (state, history, experiment, target, task))
+    _show_on_request(state, block, "Run", request, add_to_script)
+    if not has_history and "requested Run" not in state.remembered:
+        block.note("These experiments replay the recordings that ship with TunerLab.")
 
     block = page.block("matrix", "Source by target", wide=True)
-    if len(target.tasks) > 1:
-        block.note(f"From here on, the network's largest task: {task.name}.")
-    block.show(partial(figures.transfer_matrix.data, history, task), task.name, pace="long")
+    largest = ", the network's largest task" if len(target.tasks) > 1 else ""
+    block.note(f"Of {task.name}{largest}.")
+    block.show(figures.transfer_matrix.data, history, task, pace="long")
 
-    key = experiment.target, experiment.devices
-    block = page.block("pruning", "Accuracy against pruning")
-    _show_on_request(state, block, "Prune", partial(figures.pruning.data, sources, task), key)
-    block = page.block("moses", "The weights that Moses keeps")
-    make = partial(figures.moses_weights.data, sources, task)
-    _show_on_request(state, block, "Train", make, key)
+    about = f"{task.name} on {task.device}, from {', '.join(experiment.devices) or 'no device'}"
+    for name, title, label, figure in (
+        ("pruning", "Accuracy against pruning", "Prune", figures.pruning),
+        ("moses", "The weights that Moses keeps", "Train", figures.moses_weights),
+    ):
+        request = _Request(about, _of_sources, (figure, history, experiment.devices, target, task))
+        _show_on_request(state, page.block(name, title), label, request)
+
+
+def _recordings(state: State, has_history: bool) -> tuple[tl.History, dict[str, _Target]]:
+    """Return the history and its targets. While trials are coming in, they stay as they were."""
+    key = [(run.label, len(run)) for run in state.runs] if has_history else None
+    earlier = state.remembered.get("recordings")
+    is_outdated = earlier is None or (earlier[0] is None) == has_history
+    if earlier is None or is_outdated or (earlier[0] != key and not state.is_changing):
+        history = state.history if has_history else _bundled()
+        state.remembered["recordings"] = key, history, _targets(history)
+    return state.remembered["recordings"][1:]
+
+
+def _sources(history: tl.History, devices: list[str], target: _Target) -> tl.History:
+    on_devices = (task for task in history.tasks if task.device in devices)
+    return tl.History(task for task in on_devices if task not in target.tasks)
+
+
+def _curves(
+    state: State, history: tl.History, experiment: _Experiment, target: _Target, task: tl.Task
+) -> Data:
+    sources = _sources(history, experiment.devices, target)
+    transfer.require_sources(sources.tasks, task)
+    state.comparison = _compare(experiment, sources, target)
+    return figures.curves.data(state.comparison)
+
+
+def _of_sources(
+    figure: Any, history: tl.History, devices: list[str], target: _Target, task: tl.Task
+) -> Data:
+    return figure.data(_sources(history, devices, target), task)
 
 
 @cache
@@ -126,8 +165,14 @@ def _settings(
 ) -> _Experiment:
     """Add the controls. The default target is the chosen run, or else a task of its operator."""
     alike = (f"{t.name} on {t.device}" for t in history.tasks if t.operator == run.task.operator)
-    default = run.label if run.label in targets else next(alike, next(iter(targets)))
-    label = block.select("Target", list(targets), default)
+    chosen = f"{run.task.name} on {run.task.device}"
+    default = chosen if chosen in targets else next(alike, next(iter(targets)))
+    offered_targets = list(targets)
+    if len(targets) > _MAX_IN_MENU:
+        words = block.text("Find", "words of a target's name").casefold().split()
+        matching = [name for name in targets if all(word in name.casefold() for word in words)]
+        offered_targets = matching or offered_targets
+    label = block.select("Target", offered_targets, default)
     target = targets[label]
     other_devices = [device for device in history.devices if device != target.recording.device]
     devices = block.checkboxes("Sources", history.devices, other_devices or history.devices)
@@ -142,7 +187,7 @@ def _settings(
 
 
 def _compare(experiment: _Experiment, sources: tl.History, target: _Target) -> Any:
-    methods = {"scratch": tl.Method()}
+    methods = {"from scratch": tl.Method()}
     for label, cost_model in experiment.cost_models.items():
         methods[label] = tl.Method(cost_model=cost_model, history=sources)
     budget: dict[str, Any] = {"trials": experiment.trials, "seeds": experiment.seeds}
@@ -154,7 +199,7 @@ def _script(experiment: _Experiment, target: _Target) -> list[str]:
     models = repr(experiment.cost_models)
     call = format_call(
         "tl.compare",
-        Expression('{"scratch": tl.Method()} | methods'),
+        Expression('{"from scratch": tl.Method()} | methods'),
         Expression("target"),
         first_batch=0,
         trials=experiment.trials,
@@ -174,25 +219,28 @@ def _show_on_request(
     state: State,
     block: Block,
     label: str,
-    make: Callable[[], Data],
-    key: Any,
-    script: Sequence[str] = (),
-    primary: bool = False,
+    request: _Request,
+    on_press: Callable[[], None] = lambda: None,
 ) -> None:
-    """Add a button, and a slow panel that shows the settings as they were at its last press."""
+    """Add a button, and a slow panel that shows, and names, what was asked at its last press."""
     slot = f"requested {label}"
 
-    def request() -> None:
-        state.remembered[slot] = make, key
-        state.script += script
+    def press() -> None:
+        state.remembered[slot] = request
+        on_press()
 
-    def invite() -> None:
-        raise EmptyError(f"Press {label}. It takes a few seconds, and measures nothing.")
+    shown = state.remembered.get(slot)
+    is_current = shown is not None and fingerprint(shown) == fingerprint(request)
+    block.button(
+        label, press, "The figure is of these settings." if is_current else "", label == "Run"
+    )
+    if shown is None:
+        block.show(_invite, label)
+        return
+    outdated = f" The settings or the trials have changed since; press {label} for those."
+    block.note(f"Shown: {shown.about}.{'' if is_current else outdated}")
+    block.show(shown.make, *shown.arguments, pace="long")
 
-    if (requested := state.remembered.get(slot)) is None:
-        block.button(label, request, primary=primary)
-        block.show(invite)
-    else:
-        requested_make, requested_key = requested
-        block.button(label, request, requested_key != key, primary=primary)
-        block.show(requested_make, requested_key, pace="long")
+
+def _invite(label: str) -> None:
+    raise EmptyError(f"Press {label}. It takes a few seconds, and measures nothing.")

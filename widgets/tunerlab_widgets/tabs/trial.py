@@ -20,14 +20,15 @@ _MAX_CHARACTERS = 300_000
 def tab(state: State, page: Page) -> None:
     run, block = state.run, page.block("trial", "Knobs")
     if not len(run):
-        block.show(partial(style.first_run, run), run.version)  # it raises, with the reason
+        block.show(style.first_run, run)  # it raises, with the reason
         return
     position = block.number("Trial", (run.best or 0) + 1, 1, len(run)) - 1
-    block.button("Best", partial(block.reset, "Trial"), position != run.best)
+    refusal = "This is the best trial." if position == run.best else ""
+    block.button("Best", partial(block.reset, "Trial"), refusal)
     block.note(_outcome(run, position))
-    block.show(partial(_knobs, run, position), run.label, position, run.best)
+    block.show(_knobs, run, position, pace="live")
     block = page.block("tiling", "Tiling")
-    block.show(partial(figures.tiling.data, run, position), run.label, position)
+    block.show(figures.tiling.data, run, position)
     _code(page.block("code", wide=True), run, position)
 
 
@@ -53,13 +54,12 @@ def _knobs(run: Run, position: int) -> Body:
 
 def _code(block: Block, run: Run, position: int) -> None:
     kind = block.select("Code", [_LOOP_NEST, _DIFFERENCE, *_COMPILED])
-    key = run.label, position, kind
     if kind == _LOOP_NEST:
-        block.show(partial(_loop_nest, run, position), key)
+        block.show(_loop_nest, run, position)
     elif kind == _DIFFERENCE:
-        block.show(partial(_difference, run, position), key, run.best)
+        block.show(_difference, run, position)
     else:
-        block.show(partial(_compiled, _COMPILED[kind], run, position), key, pace="long")
+        block.show(_compiled, _COMPILED[kind], run.space, run.records[position].config, pace="long")
 
 
 def _loop_nest(run: Run, position: int) -> str:
@@ -75,5 +75,5 @@ def _difference(run: Run, position: int) -> str:
     return "\n".join(difflib.unified_diff(best_lines, lines, "best", name, lineterm="", n=99))
 
 
-def _compiled(listing: Callable[[Any, Any], str], run: Run, position: int) -> str:
-    return listing(run.space, run.records[position].config)[:_MAX_CHARACTERS]
+def _compiled(listing: Callable[[Any, Any], str], space: Any, config: Any) -> str:
+    return listing(space, config)[:_MAX_CHARACTERS]

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import tunerlab as tl
-from tunerlab.cli import lab, training, tune, watch
+from tunerlab.cli import lab, report, training, tune, watch
 from tunerlab.frontend import parsing
 
 app = typer.Typer(
@@ -25,23 +25,7 @@ app.command()(tune.tune)
 app.command()(watch.watch)
 app.command()(training.record)
 app.command()(training.prior)
-
-
-@app.command()
-def report(
-    logs: Annotated[list[Path], typer.Argument(help="Stored sessions, or other tools' logs.")],
-    save: Annotated[Path, typer.Option("--save", "-o", help="The file.")] = Path("report.html"),
-    device: Annotated[str | None, typer.Option(help="A name for the logs' device.")] = None,
-) -> None:
-    """Write the dashboard's views to one HTML file that needs no network."""
-    import tunerlab_widgets
-    from tunerlab.history.records import FILE_NAME
-
-    sessions = [path for path in logs if (path / FILE_NAME).exists() and not device]
-    others = [path for path in logs if path not in sessions]
-    history = [tl.read_logs(others, device)] if others else []
-    tunerlab_widgets.report([*map(tl.open, sessions), *history], save)
-    print(f"Wrote {save}.")
+app.command()(report.report)
 
 
 @app.command()

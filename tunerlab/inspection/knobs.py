@@ -1,4 +1,4 @@
-"""Which knobs vary and matter, and where in its space a search has been."""
+"""What the knobs mean, which of them vary and matter, and where in its space a search has been."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from tunerlab.cost_models.columns import Columns
 from tunerlab.cost_models.corrected import Corrected
 from tunerlab.cost_models.forest import Forest
 from tunerlab.features.candidates import Candidates
+from tunerlab.inspection.knob_descriptions import describe as describe
 from tunerlab.inspection.run import Run
 
 _MAX_TRIALS = 2000  # that a statistic is taken over

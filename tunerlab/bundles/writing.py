@@ -10,11 +10,11 @@ from typing import Any
 
 import cachetools
 import numpy as np
-from tqdm.auto import tqdm
 
 from tunerlab.bundles.host import HOST_LIBRARY
 from tunerlab.bundles.manifest import MANIFEST, Manifest, TaskEntry
 from tunerlab.core.files import replacing
+from tunerlab.core.progress import progress_bar
 from tunerlab.features.candidates import Candidates, Trials
 from tunerlab.frontend import reading
 from tunerlab.frontend.workloads import LayerWorkload
@@ -175,7 +175,7 @@ def _build_task(layer: LayerWorkload, search: Search, count: int, files: _CodeFi
     batch = _choose(search, count)
     programs = [
         cross.program(space, config).map(files.add).to_json()
-        for config in tqdm(batch, layer.name, disable=None)
+        for config in progress_bar(batch, layer.name)
     ]
     scores = search.predict(batch).tolist()
     return TaskEntry(

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from tunerlab.core.budget import Budget
+from tunerlab.core.progress import progress_bar
 from tunerlab.core.trial import Trial
 from tunerlab.devices.cluster import Cluster
 from tunerlab.experiments.methods import Method
@@ -69,8 +69,9 @@ def compare(
     results = {i: read_trials(file) for i, file in enumerate(files)}
     missing = {i: run for i, run in enumerate(runs) if not results.get(i)}
     finished = _on_cluster(device, missing) if isinstance(device, Cluster) else _here(missing)
-    disable = None if progress else True  # None shows the bar only in a terminal or a notebook
-    for i, run_trials in tqdm(finished, "compare", len(missing), unit="run", disable=disable):
+    for i, run_trials in progress_bar(
+        finished, "compare", progress, total=len(missing), unit="run"
+    ):
         results[i] = run_trials
         if files:
             write_trials(files[i], run_trials)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tunerlab.core.progress import progress_bar
 from tunerlab.cost_models import sources
 from tunerlab.experiments import metrics, pruning
 from tunerlab.experiments.methods import Method
@@ -41,7 +42,6 @@ def evaluate(
     used. Where the history has repeats, `ceiling` is the accuracy that their noise allows.
     """
     import pandas as pd
-    from tqdm.auto import tqdm
 
     make_folds = _look_up("split", split, SPLITS)
     pruned = _look_up("pruning_method", pruning_method, pruning.METHODS)
@@ -60,7 +60,7 @@ def evaluate(
     folds = list(make_folds(tasks, test_tasks, shots, rng))
     rows, errors = [], _repeat_errors(tasks)
     total = sum(len(fold.cases) for fold in folds)
-    with tqdm(total=total, desc=split, leave=False, disable=None) as bar:
+    with progress_bar(None, split, total=total, leave=False) as bar:
         for fold in folds:
             training = pruned(fold.history, prune, rng) if prune and fold.history else fold.history
             for case in fold.cases:

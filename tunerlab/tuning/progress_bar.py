@@ -1,15 +1,14 @@
 """The progress bar that `tl.tune` waits behind."""
 
+from tunerlab.core.progress import progress_bar
 from tunerlab.tuning.session import Session
 
 
 def watch(session: Session) -> None:
     """Wait for a session behind a progress bar, and stop it on an interrupt."""
     try:
-        from tqdm.auto import tqdm
-
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
-        with tqdm(desc=session.workload.name, total=1.0, bar_format=layout, disable=None) as bar:
+        with progress_bar(None, session.workload.name, total=1.0, bar_format=layout) as bar:
             done = False
             while not done:
                 done, summary = session.wait(0.5), session.summary()

@@ -30,5 +30,5 @@ $(VENV)/.app: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.app
-	$(BIN)/pip install --quiet --editable '.[dev,benchmarks,cuda,opencl,ray]'
+	$(BIN)/pip install --quiet --editable '.[dev,benchmarks,cuda,export,opencl,ray]'
 	touch $@

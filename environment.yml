@@ -24,6 +24,7 @@ dependencies:
   - threadpoolctl>=3.5
   - tqdm>=4.66
   - typer>=0.15
+  - voila>=0.5.11
   - pip
   - pip:
       - apache-tvm==0.27.0.post1

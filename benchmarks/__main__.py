@@ -61,7 +61,11 @@ BENCHMARKS = {
     "latency": "dashboard.latency",
     "large": "dashboard.large",
     "watching": "dashboard.watching",
+    "random-acts": "random_acts.many",
+    "stop": "random_acts.stop_while_waiting",
+    "no-budget": "convergence.with_no_budget",
     "disturbance": "dashboard.disturbance",
+    "report": "report.many_runs",
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

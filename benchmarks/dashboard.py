@@ -227,7 +227,7 @@ def disturbance(options):
         }
     mean = geometric_mean(ratios)
     value = f"{mean:.3f} times (the median {median(ratios):.3f}, of {len(ratios)} configs)"
-    verdict("latencies with a dashboard open", value, "within 3%", abs(mean - 1) <= 0.03)
+    verdict("latencies with a dashboard open", value, "within 2%", abs(mean - 1) <= 0.02)
     inputs = inputs_for(tl.catalogue.RESNET18["C6"])
     times = interleaved({key: lambda f=f: f(*inputs) for key, f in calls.items()})
     ratio = geometric_mean(times[True, i] / times[False, i] for i in range(2))

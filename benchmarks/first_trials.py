@@ -15,7 +15,7 @@ from tunerlab.measure.context import MeasureContext
 _TASKS, _FIRST = 6, 4
 
 
-def _shares(space, firsts, winner):
+def shares(space, firsts, winner):
     """The winner's latency over the best of each list, all timed again in turns."""
     configs = list({str(c): c for c in [winner, *(c for first in firsts for c in first)]}.values())
     with closing(tl.CPU().runner(space, MeasureContext(Clock()))) as runner:
@@ -39,12 +39,12 @@ def on_a_new_network(options):
         session = tl.tune(task, seconds=options.seconds, seed=options.seed)
         in_model = tl.tune(whole.workload, tasks=[task.name], trials=_FIRST, seed=options.seed)
         firsts = [list(s.trials["config"][:_FIRST]) for s in (session, in_model)]
-        rows.append(_shares(session.space, firsts, session.summary().config))
+        rows.append(shares(session.space, firsts, session.summary().config))
         print(
             f"     {task.name}: {rows[-1][0]:.3f} alone, {rows[-1][1]:.3f} in the model", flush=True
         )
-    for label, shares in zip(("alone", "in the model"), zip(*rows, strict=True), strict=True):
-        mean = geometric_mean(shares)
+    for label, each in zip(("alone", "in the model"), zip(*rows, strict=True), strict=True):
+        mean = geometric_mean(each)
         verdict(
             f"the best of the first {_FIRST} trials, {label}", f"{mean:.3f}", 0.96, mean >= 0.96
         )

@@ -65,6 +65,17 @@ def matrix_vector(rows=1000, columns=1280):
     return _function([matrix, x], y)
 
 
+def pairwise_distances(points=384, others=256, width=96):
+    a, b = te.placeholder((points, width), name="a"), te.placeholder((others, width), name="b")
+    k = te.reduce_axis((0, width), "k")
+
+    def square(i, j):
+        return te.sum((a[i, k] - b[j, k]) * (a[i, k] - b[j, k]), k)
+
+    squares = te.compute((points, others), square, name="squares")
+    return _function([a, b], te.compute(squares.shape, lambda *at: te.sqrt(squares[at]), name="y"))
+
+
 FUNCTIONS = {
     function.__name__.replace("_", "-"): function
     for function in (
@@ -76,6 +87,7 @@ FUNCTIONS = {
         attention_scores,
         group_norm,
         matrix_vector,
+        pairwise_distances,
     )
 }
 

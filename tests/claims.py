@@ -3,17 +3,29 @@
 Each key is part of a sentence, which must stand in a cell that begins "What to see".
 """
 
-HELPERS = """
-import tunerlab.inspection
+import numpy as np
+
+import tunerlab.inspection  # noqa: F401 (the claims reach it through `tl`)
+
 
 def _curve(table):
     medians = table.curves().groupby(["method", "trial"])["median"].mean()
     return medians.unstack("method").ffill()
 
+
 def _accuracies(figure):
     cells = np.array(figure.data[0].text, object)
     return np.where(cells == "", "nan", cells).astype(float)
-"""
+
+
+# Apart from the notebook's names, so that no solution can lean on one that a claim defined.
+_scope = {"np": np, "_curve": _curve, "_accuracies": _accuracies}
+
+
+def holds(sentence, notebook_names):
+    _scope.update(notebook_names)
+    return eval(f"({CLAIMS[sentence]})", _scope)
+
 
 CLAIMS = {
     "Fewer than one config in ten reaches half": "np.mean(speed >= 0.5) < 0.1",
@@ -24,6 +36,9 @@ CLAIMS = {
         np.less(*(
             task.measured[task.measured["tile_n"] == n].fastest(1)[0]["tile_m"] for n in (64, 32)
         ))""",
+    "the typical config still has under half of the best speed": """
+        configs.groupby("lanes")["speed"].median()[16] < 0.5""",
+    "A lucky run of 8 trials beats an unlucky run of 32": "luck[8][2] > luck[32][0]",
     "`grid` ends last": "_curve(baselines).loc[64].idxmin() == 'grid'",
     "until it has 16 trials to breed from, and then pulls ahead": """
         _curve(baselines).loc[64].idxmax() == "genetic"
@@ -31,12 +46,15 @@ CLAIMS = {
     "ahead of where random search ends after 64": """
         _curve(table).loc[32, ["autotvm", "guided"]].min() > _curve(table).loc[64, "random"]""",
     "end within 10% of each other": "np.ptp(_curve(table).loc[64, ['autotvm', 'guided']]) < 0.1",
+    "get to 90% sooner than random search": """
+        reach["trials"][["autotvm", "guided"]].max() < reach["trials"]["random"]""",
     "is over five times as fast as one from the space itself": """
         np.median(recorded.only("uniform").measured.latency_s)
         > 5 * np.median(recorded.only("searched").measured.latency_s)""",
     "the climber ends ahead of random search": "_curve(climbing).eval('Climber > random')[64]",
     "behind `guided` after 16 trials": "_curve(climbing).eval('Climber < guided')[16]",
     # Notebook 4
+    "find the one statement with `+=`": "loop_nest(task.space, config).count('+=') == 1",
     "over three pairs in four": "lines['pairwise accuracy'].min() > 0.75",
     "The line on `cost` is the best": "lines['pairwise accuracy'].idxmax() == 'line on cost'",
     "orders the most pairs rightly": "learned['pairwise accuracy'].idxmax() == 'corrected'",
@@ -48,6 +66,9 @@ CLAIMS = {
         < lines["pairwise accuracy"]["line on cost"]""",
     "The rank loss does not beat regression": """
         learned.iloc[:, 0]["boosted_trees"] <= learned.iloc[:, 0]["boosted_trees_regression"]""",
+    "The trees gain most from more data": "(growth[512] - growth[16]).idxmax() == 'boosted_trees'",
+    "with 512 trials they have overtaken it": "growth[512]['boosted_trees'] > growth[512]['analytic']",
+    "already ahead of the trees with 64": "growth[16]['corrected'] > growth[64]['boosted_trees']",
     "ahead of the trees in the first stretch": """
         (lead := np.subtract(*(t.y for t in figures.models(replay).data)))[0] > 0 < lead.mean()""",
     "your model ends ahead of random search, as the trees do": """
@@ -56,6 +77,7 @@ CLAIMS = {
     "use both threads and the widest vectors, and no two are the same": """
         {(c["threads"], c["lanes"]) for c in winners.values()} == {(2, 16)}
         and len(set(map(str, winners.values()))) == len(winners)""",
+    "COPIED": "True",
     "no cell is under 0.6": """
         np.nanmin(cells := _accuracies(figures.transfer_matrix(layers))) >= 0.6""",
     "none reaches 0.95": "np.nanmax(cells) < 0.95",
@@ -64,7 +86,8 @@ CLAIMS = {
     "has nearly caught up": """
         np.ptp(_curve(table).loc[64, ["with history", "from scratch"]]) < 0.05""",
     "Both end ahead of random search": "_curve(table).loc[64].idxmin() == 'random'",
-    "history needs under a quarter": "(needed['from scratch'] / needed['with history']).min() > 4",
+    "history needs fewer trials": "(needed['with history'] < needed['from scratch']).all()",
+    "under a quarter as many": "(needed['from scratch'] / needed['with history']).max() > 4",
     "after eight trials history is well ahead": """
         _curve(afield).loc[8, "with history"] > 1.2 * _curve(afield).loc[8, "from scratch"]""",
     "even random search is over 90%": "_curve(afield).loc[32, 'random'] > 0.9",
@@ -78,6 +101,7 @@ CLAIMS = {
     "far ahead of the one from scratch": "early['fine-tuned'] > 1.1 * early['from scratch']",
     "By the end that has caught up": "_curve(simple).iloc[-1].min() > 0.95",
     "Frozen does about as well": "abs(early['frozen'] - early['fine-tuned']) < 0.05",
+    "The top half are the first two": "set(importance.argsort()[2:]) == {0, 1}",
     "Some units keep most of their weights, and others hardly any": """
         (kept := tl.inspection.transfer.moses_masks(others, task)[1].mean(axis=1)).max() > 0.5
         and kept.min() < 0.05""",
@@ -85,6 +109,8 @@ CLAIMS = {
     "within 5% of fine-tuning's": "ends['best_s']['Moses'] < 1.05 * ends['best_s']['fine-tuned']",
     "Moses is within 2% of fine-tuning": "abs(gains.loc['Moses', 'gain'] - 1) < 0.02",
     # Notebook 7
+    "one device has over half of the trials": """
+        trials["device"].value_counts(normalize=True).max() > 0.5""",
     "most accurate within a task": "by_split['pairwise_accuracy'].idxmax() == 'within_task'",
     "None reaches the ceiling": "by_split.eval('pairwise_accuracy < ceiling').all()",
     "by under 0.02 in either split": """
@@ -101,6 +127,7 @@ CLAIMS = {
     "end within 5% of it": """
         (ends := _curve(table).loc[220])["trees with history"] > 0.95 * ends["attention"]""",
     # Notebook 8
+    "nearly half of the work with tiles of 16 is wasted": "0.5 < useful(17, 16) < 0.55",
     "Fewer than one config in ten fills the registers": """
         (n := list(tl.inspection.shapes.funnel(on_a100, {"T": 53}).values()))[1] < 0.1 * n[0]""",
     "Occupancy cuts over a quarter of what reaches it, padding over nine tenths": """

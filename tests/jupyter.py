@@ -33,10 +33,7 @@ def lab(folder, cells=None, route="lab/tree"):
 
     The `route` of Notebook 7 is "notebooks".
     """
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    path, token = "", secrets.token_hex(8)
+    port, path, token = free_port(), "", secrets.token_hex(8)
     if cells:
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
         notebook = nbformat.v4.new_notebook(metadata=kernel)
@@ -58,7 +55,7 @@ def lab(folder, cells=None, route="lab/tree"):
     with subprocess.Popen(command, env=env) as server:
         try:
             with browser() as (page, errors):
-                while server.poll() is None and _is_closed(port):
+                while server.poll() is None and not is_listening(port):
                     page.wait_for_timeout(100)
                 page.goto(f"http://127.0.0.1:{port}/{path}?token={token}")
                 wait_for_the_kernel(page)
@@ -68,9 +65,15 @@ def lab(folder, cells=None, route="lab/tree"):
             server.terminate()
 
 
-def _is_closed(port):
+def free_port():
     with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port))
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return not probe.connect_ex(("127.0.0.1", port))
 
 
 def wait_for_the_kernel(page):

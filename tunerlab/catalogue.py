@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tunerlab import ops
@@ -58,13 +60,15 @@ BERT = {
 NAMED = RESNET18 | BERT
 
 _WEIGHTS_URL = "https://huggingface.co/timm/resnet18.a1_in1k/resolve/main/model.safetensors"
+_WEIGHTS_FILE = "resnet18.safetensors"
 _WEIGHTS_SHA256 = "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"
 
 
 def resnet18_layer(name: str = "C2") -> tuple[nn.Conv2d, str]:
     """Return one of C1 to C12 as a layer, and a sentence that says where its weights are from.
 
-    The trained weights are downloaded once (47 MB). Without a network they are seeded noise.
+    The trained weights are downloaded once (47 MB). If `TUNERLAB_DATA` names a folder, nothing is
+    downloaded, and its `resnet18.safetensors` serves. Failing that, they are seeded noise.
     """
     import torch
 
@@ -79,11 +83,8 @@ def resnet18_layer(name: str = "C2") -> tuple[nn.Conv2d, str]:
         try:
             weight = _pretrained_weight(key)
             origin = f"Pretrained weights: {key} of timm/resnet18.a1_in1k (Apache-2.0)."
-        except (OSError, ValueError) as error:
-            cause = type(error).__name__
-            origin = (
-                f"Seeded random weights: the pretrained ones could not be downloaded ({cause})."
-            )
+        except OSError as error:
+            origin = f"Seeded random weights: {error}."
     layer = torch.nn.Conv2d(
         in_channels, out_channels, kernel, stride, kernel // 2, bias=False, device="meta"
     )
@@ -92,10 +93,26 @@ def resnet18_layer(name: str = "C2") -> tuple[nn.Conv2d, str]:
 
 
 def _pretrained_weight(layer: str) -> Tensor:
-    import pooch
     from safetensors import safe_open
 
-    cache = pooch.os_cache("tunerlab")
-    path = pooch.retrieve(_WEIGHTS_URL, _WEIGHTS_SHA256, "resnet18.safetensors", cache)
-    with safe_open(path, "pt") as file:
+    with safe_open(_weights_file(), "pt") as file:
         return file.get_tensor(f"{layer}.weight")
+
+
+def _weights_file() -> Path:
+    """Return a checked copy of the published weights, or raise an `OSError` that says why not."""
+    import pooch
+
+    if folder := os.environ.get("TUNERLAB_DATA"):
+        path = Path(folder).expanduser() / _WEIGHTS_FILE
+        if not path.is_file():
+            raise FileNotFoundError(f"TUNERLAB_DATA is set, and has no {_WEIGHTS_FILE}")
+        if pooch.file_hash(str(path)) != _WEIGHTS_SHA256:
+            raise OSError(f"{path} differs from the published file")
+        return path
+    cache = pooch.os_cache("tunerlab")
+    try:
+        return Path(pooch.retrieve(_WEIGHTS_URL, _WEIGHTS_SHA256, _WEIGHTS_FILE, cache))
+    except (OSError, ValueError) as error:
+        cause = type(error).__name__
+        raise OSError(f"the pretrained ones could not be downloaded ({cause})") from None

@@ -293,6 +293,6 @@ def test_a_bundle_of_a_range_is_ranked_on_each_shape_and_survives_a_torn_journal
     assert "beside PyTorch's" in (done := measured(bundle, tmp_path)).stdout, done.stderr
     contents = read_contents(journal)
     assert (len(contents.trials), len(contents.bad_lines)) == (2, 1)
-    assert contents.plug_ins["strategy"] == "Guided"
+    assert contents.plug_ins["strategy"] == "guided"
     ranking = contents.rankings[-1]
     assert len(ranking.samples_s[0]) == len(ranking.baselines_s) == len(operator.samples) > 1

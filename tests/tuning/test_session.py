@@ -73,12 +73,13 @@ def test_steering(start):
     assert names == ["run", "pause", "restrict", "step", "restrict", "run", "stop", "end"]
 
 
-def test_a_restriction_that_leaves_nothing_ends_with_the_reason(start):
-    session = start(SMALL, seconds=600)
-    session.restrict(vector_axis="k", pack="once")
+def test_a_restriction_that_is_used_up_ends_with_the_reason(start):
+    session = start(SMALL, seconds=600, paused=True)
+    session.restrict(**session.nearest({}))
+    session.resume()
     session.wait()
     assert "restriction leaves no config" in session.reason
-    assert session.trials.empty
+    assert len(session.trials) == 1
 
 
 def test_a_space_smaller_than_the_budget_ends_with_the_reason(start):

@@ -31,7 +31,7 @@ def test_a_new_model_starts_from_the_trials_so_far(session):
     session.step()
     session.stop()
     assert session.trials["predicted"][12] == 12
-    assert session.plug_ins == {"strategy": "Guided", "cost_model": "Counting", "exploration": 0.2}
+    assert session.plug_ins == {"strategy": "guided", "cost_model": "Counting", "exploration": 0.2}
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_a_new_model_starts_from_the_trials_so_far(session):
 def test_a_bad_change_is_named_and_changes_nothing(session, change, message):
     with pytest.raises(ValueError, match=message):
         session.configure(**change)
-    assert session.plug_ins == {"strategy": "Random", "cost_model": "Corrected"}
+    assert session.plug_ins == {"strategy": "random", "cost_model": "corrected"}
 
 
 def test_a_config_by_hand_is_predicted_measured_once_and_stored(session, tmp_path):

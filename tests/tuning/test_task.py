@@ -30,8 +30,8 @@ def test_steering_a_task_leaves_the_others_alone(session):
     session.task(0).restrict(tile_m=2)
     session.task(0).configure(strategy="random")
     assert (session.task(0).restriction, session.task(1).restriction) == ({"tile_m": [2]}, {})
-    assert session.task(0).plug_ins["strategy"] == "Random"
-    assert session.task(1).plug_ins["strategy"] != "Random"
+    assert session.task(0).plug_ins["strategy"] == "random"
+    assert session.task(1).plug_ins["strategy"] != "random"
 
 
 def test_the_whole_session_asks_which_task_is_meant(session):

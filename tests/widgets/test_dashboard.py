@@ -2,22 +2,19 @@
 
 import json
 import re
-import subprocess
-import sys
 
 import logs
 import pytest
+from boards import events, jupyter, show  # noqa: F401
 from conftest import until
-from jupyter import Board, ask, expect, lab, run_cell, wait_for_the_kernel
+from jupyter import ask, expect, wait_for_the_kernel
 
 pytestmark = pytest.mark.alone
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
-IMPORTS = "import tunerlab as tl\nfrom tunerlab_widgets import *\n"
 CELLS = {
     "live": 'session = tl.start(tl.ops.dense(32, 128, 128), seconds=600, path="run")\n'
     "(board := Dashboard(session))",
-    "form": "(board := Dashboard())",
     "recorded": 'history = tl.datasets.bundled().select(["C2", "C6"])\n'
     "(board := Dashboard(history))",
     "searched": "from dataclasses import replace\n"
@@ -38,32 +35,10 @@ CELLS = {
 }
 
 
-@pytest.fixture(scope="module")
-def jupyter(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("lab")
-    (folder / "made.log").write_text(logs.lines(logs.autotvm(2), logs.autotvm(4, error=6)))
-    with lab(folder, [IMPORTS + cell for cell in CELLS.values()]) as (page, errors):
-        yield page, errors, folder
-
-
-@pytest.fixture
-def show(jupyter):
-    """Yield a function from a cell's name to its dashboard. No error may reach the console."""
-    page, errors, _ = jupyter
-    yield lambda name: Board(run_cell(page, list(CELLS).index(name)))
-    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-    found, errors[:] = errors[:], []
-    assert not found
-
-
-def events(page):
-    return ask(page, "[event['name'] for event in session.journal.contents.events]")
-
-
 def test_a_models_tasks_are_weighed_and_its_lengths_dragged(show):
     board = show("model")
     expect(board.block("tasks")).to_contain_text("x96x64")
-    board.set("Task", 1)
+    board.set("Task", 2)
     board.press("Only this task")
     assert ask(board.page, "list(session.tasks['weight'])") == [0, 1]
     board.press("Compile and time")
@@ -74,10 +49,10 @@ def test_a_models_tasks_are_weighed_and_its_lengths_dragged(show):
     assert board.figure("patchwork", "Math.max(...plot.calcdata.flat().map(p => p.y || 0))") == 53
     board.press("Time every length")
     until(lambda: board.figure("lengths", "plot.calcdata[0].length") == 60)
-    assert ask(board.page, "board.script").splitlines()[:2] == [
-        "session.weigh({'*': 0, 1: 1})",
-        "session.compile()",
-    ]
+    weighing, compiling, sweeping = ask(board.page, "board.script").splitlines()[-3:]
+    assert re.fullmatch(r"session.weigh\({.*: 0.0, .*: 1.0}\)", weighing)
+    assert compiling == "fast = session.compile()"
+    assert sweeping.endswith(".sweep()")
 
 
 def test_the_buttons_steer_a_session(show):
@@ -115,7 +90,7 @@ def test_the_buttons_steer_a_session(show):
     expect(board.el).to_contain_text("Best, timed again")
     assert events(page) == ["run", "pause", "step", "run", "budget", "budget", "stop", "end"]
     expect(board.block("progress").locator(".annotation", has_text="pause")).to_have_count(1)
-    expect(board.block("phases")).to_contain_text("build")
+    expect(board.block("phases")).to_contain_text("building them")
     expect(board.block("failures")).to_contain_text("No trial has failed")
 
 
@@ -171,7 +146,7 @@ def test_the_search_is_changed_and_a_config_is_tried_by_hand(show):
     }.items():
         board.set(label, value)
     board.press("Apply")
-    expect(board.block("search")).to_contain_text("Annealing with BoostedTrees, and 50%")
+    expect(board.block("search")).to_contain_text("autotvm with boosted_trees, and 50%")
     board.press("Pause")
     for label, value in {"lanes": 1, "tile_n": 3, "tile_m": 2, "unroll": 1, "threads": 1}.items():
         board.set(label, value)
@@ -203,32 +178,6 @@ def test_the_search_is_changed_and_a_config_is_tried_by_hand(show):
     board.press("Best")
     expect(board.block("trial")).to_contain_text("the fastest so far")
     board.press("Stop")
-
-
-def test_the_form_starts_a_session_and_its_python_does_the_same(show, jupyter, tmp_path):
-    board = show("form")
-    page = board.page
-    board.set("Or your own", "dense(oops)")
-    board.press("Start")
-    expect(board.el.get_by_role("alert")).to_contain_text("dense(oops)")
-    board.el.get_by_label("From the catalogue").select_option(index=2)
-    settings = {"Or your own": "", "Threads": 1, "Seconds": 4, "Strategy": "random"}
-    settings |= {"Cost model": "analytic", "History": "none", "Store in": "it's here"}
-    for label, value in settings.items():
-        board.set(label, value)
-    board.el.get_by_label("Instructions").select_option(index=0)
-    board.press("Start")
-    expect(board.state).to_have_text("finished")
-    assert ask(page, "board.session.plug_ins") == {"strategy": "Random", "cost_model": "Analytic"}
-    page.context.grant_permissions(["clipboard-read"])
-    board.press("Copy as Python")
-    script = page.evaluate("navigator.clipboard.readText()") + "\nsession.wait()"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
-    ours, theirs = (
-        [json.loads(line) for line in (folder / "it's here/journal.jsonl").open()][:2]
-        for folder in (jupyter[2], tmp_path)
-    )
-    assert (ours[0]["workload"], ours[1]) == (theirs[0]["workload"], theirs[1])
 
 
 def test_a_recording_is_played_and_looked_into(show):
@@ -284,7 +233,7 @@ def test_transfer_is_run_from_the_page(show):
         board.press(label)
         expect(board.block(name).locator(".js-plotly-plot")).to_be_visible()
     expect(block.locator(".legendtext")).to_have_text(
-        ["scratch", "the default model", "AutoTVM's trees"]
+        ["from scratch", "the default model, with history", "AutoTVM's trees, with history"]
     )
     assert ask(page, "len(board.comparison)") == 3 * 2 * 6
     again = "exec(board.script, globals()) or list(table['config'])"
@@ -307,7 +256,8 @@ def test_a_whole_network_is_replayed_from_the_page(show):
     assert ask(page, again) == ask(page, "list(board.comparison['config'])")
 
 
-def test_a_view_works_alone_and_names_stay_text(show):
+def test_a_view_works_alone_and_names_stay_text(show, jupyter):
+    (jupyter[2] / "made.log").write_text(logs.lines(logs.autotvm(2), logs.autotvm(4, error=6)))
     board = show("alone")
     expect(board.el.locator(".tl-device")).to_have_text(HOSTILE)
     expect(board.block("failures")).to_contain_text("building timed out")

@@ -15,7 +15,7 @@ import tunerlab as tl
 from tunerlab import inspection
 from tunerlab_widgets import assets, figures, snapshot, tabs
 from tunerlab_widgets.board import Board
-from tunerlab_widgets.figures import style
+from tunerlab_widgets.figures import palette, style
 
 WITH_A_TARGET = ("pruning", "moses_weights")
 
@@ -42,8 +42,6 @@ def model():
 @pytest.mark.parametrize("name", figures.__all__)
 def test_every_view_is_a_plotly_figure(name, history, grid, model):
     source = tl.compare(["random"], grid, seeds=2, trials=4) if name == "curves" else history
-    if name in ("accuracy", "predictions"):  # a recording has no predictions of its own
-        source = tl.tune(history.tasks[0], device=tl.Replay(history), trials=24, seed=0)
     if name == "failures":
         source = failed(grid)
     if getattr(figures, name).__module__.endswith((".model", ".shapes")):
@@ -115,7 +113,8 @@ def test_portability_is_a_ratio_of_recorded_latencies(grid, tmp_path):
 
 
 def test_only_earlier_predictions_are_drawn(grid):
-    assert "No trial has a prediction" in figures.predictions(grid).layout.annotations[0].text
+    few = inspection.runs(grid)[0].first(5)
+    assert "No trial has a prediction" in figures.predictions(few).layout.annotations[0].text
     session = tl.tune(grid.tasks[0], device=tl.Replay(grid), trials=30, seed=0)
     drawn = np.concatenate([trace.x for trace in figures.predictions(session).data])
     assert list(drawn) == list(session.trials["predicted"].dropna())
@@ -167,3 +166,35 @@ def test_importing_the_widgets_loads_no_slow_library():
     slow = ["pandas", "scipy", "torch.export", "tvm", "xgboost"]
     script = f"import sys, tunerlab_widgets; print([m for m in {slow} if m in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_a_figure_says_what_it_leaves_out(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def trial():
+        more = [[f"knob{i}", "ot", int(rng.integers(3))] for i in range(24)]
+        return logs.autotvm(int(rng.integers(1, 60)), [rng.uniform(1, 2)], more=more)
+
+    (tmp_path / "log").write_text(logs.lines(*(trial() for _ in range(400))))
+    source = tl.read_logs(tmp_path / "log")
+    layout = figures.parallel_coordinates(source).layout
+    assert "300 of the 400 trials" in layout.title.text
+    unnamed = set(source.tasks[0].space.knobs) - set(layout.meta["brush"])
+    assert set(layout.meta["caption"].split(": ")[1].rstrip(".").split(", ")) == unnamed
+    bars = figures.importance(source)
+    assert bars.layout.yaxis.ticktext[-1] == "11 other knobs"
+    assert sum(bars.data[0].x) == pytest.approx(100)
+    assert "values of tile_x" in figures.heat_map(source).layout.meta["caption"]
+    size = Board(source, ["Search space"], synchronous=True).page({})["blocks"][-1]["body"]
+    assert "more, up to 59" in size["table"]["rows"][0][1]
+
+
+def test_a_models_layers_are_named_and_its_tasks_count_from_one(model):
+    assert "Linear 0" in figures.layers(model).layout.yaxis.ticktext
+    assert [trace.name for trace in figures.budget(model).data] == ["Task 1", "Task 2"]
+
+
+def test_names_that_share_a_colour_differ_in_their_dashes_and_symbols():
+    looks = palette.Palette().looks(map(str, range(30))).values()
+    assert len({(look.colour, look.dash) for look in looks}) == 30
+    assert len({(look.colour, look.symbol) for look in looks}) == 30

@@ -47,13 +47,13 @@ def test_the_run_the_tab_and_the_selection_stay_as_logs_come_and_go(tmp_path):
     assert_unmoved()
 
 
-def test_progress_lists_every_run_and_a_row_opens_its_best_trial(tmp_path):
+def test_progress_lists_every_run_and_a_row_chooses_one(tmp_path):
     append(tmp_path / "log", logs.auto_scheduler(), logs.autotvm(error=6), logs.autotvm())
     board = Board(tmp_path, ["Progress"])
     table = block(page_of(board), "runs")["body"]["table"]
-    assert [row[1:] for row in table["rows"]] == [["1", "0", "3 ms"], ["2", "1", "3 ms"]]
-    board.handle({"ask": "trial", "trial": list(table["trials"][1])})
-    assert block(page_of(board), "trial")["body"]["table"]["head"][1] == "Trial 2"
+    assert [row[2:5] for row in table["rows"]] == [["1", "0", "3 ms"], ["2", "1", "3 ms"]]
+    board.handle(table["rows"][1][0].opens)
+    assert page_of(board)["head"]["task"].startswith("conv2d")
 
 
 def test_a_replaced_log_is_drawn_afresh(tmp_path):

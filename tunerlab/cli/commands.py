@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import tunerlab as tl
+from tunerlab.cli import app as page
 from tunerlab.cli import lab, report, training, tune, watch
 from tunerlab.frontend import parsing
 
@@ -20,7 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(lab.lab)
+_PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+app.command(context_settings=_PASSING_ON)(lab.lab)
+app.command(context_settings=_PASSING_ON)(page.app)
 app.command()(tune.tune)
 app.command()(watch.watch)
 app.command()(training.record)

@@ -9,20 +9,23 @@ from typing import Annotated
 
 import typer
 
-_DEFAULT_FOLDER = Path("tunerlab-notebooks")
+_DEFAULT_FOLDER = "tunerlab-notebooks"
 
 
 def lab(
     context: typer.Context,
-    folder: Annotated[Path, typer.Option(help="Where your copies go.")] = _DEFAULT_FOLDER,
+    folder: Annotated[
+        Path | None, typer.Option(help="Where your copies go.", show_default=_DEFAULT_FOLDER)
+    ] = None,
 ) -> None:
     """Copy the notebooks to a folder, keeping any that are there, and open the first.
 
-    Other options go to JupyterLab.
+    Inside a folder of copies, it opens that one. Other options go to JupyterLab.
     """
-    folder.mkdir(parents=True, exist_ok=True)
     shipped = files("tunerlab_notebooks")
     names = sorted(file.name for file in shipped.iterdir() if file.name.endswith((".ipynb", ".md")))
+    folder = folder or _enclosing_copy(names) or Path(_DEFAULT_FOLDER)
+    folder.mkdir(parents=True, exist_ok=True)
     for name in names:
         if not (folder / name).exists():
             (folder / name).write_bytes((shipped / name).read_bytes())
@@ -34,3 +37,13 @@ def lab(
         raise typer.Exit(subprocess.call(command, cwd=folder))
     os.chdir(folder)
     os.execv(sys.executable, command)
+
+
+def _enclosing_copy(names: list[str]) -> Path | None:
+    """Return the folder of copies that the command was run in or under, if there is one."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        # A stray notebook or two, as among someone's downloads, do not make a folder ours.
+        has_most = 2 * sum(os.path.exists(folder / name) for name in names) > len(names)
+        if has_most or folder.name == _DEFAULT_FOLDER:
+            return folder
+    return None

@@ -4,6 +4,7 @@ Instructions are counted per unrolled loop body, and memory traffic per cache le
 footprint of each loop. Only the order that it puts configs in matters.
 """
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
@@ -42,9 +43,34 @@ _FUNCTION_INSTRUCTIONS = 30  # for each vector, in a function that is not an act
 Footprint = dict[Buffer, Size]  # the bytes touched in each buffer
 
 
-def cycles(plan: Plan, hardware: CpuTarget, itemsize: int) -> dict[str, Size]:
-    """Return the estimate (`total`) and its parts, by the names in `TERMS`."""
-    terms: dict[str, Size] = dict.fromkeys(TERMS, 0.0)
+class StatementCost(NamedTuple):
+    """What a statement takes with all its data in L1."""
+
+    is_reduction: bool
+    cycles: Size
+    spills: Size
+
+
+class StageCost(NamedTuple):
+    """What a stage takes, in cycles that are summed over its threads."""
+
+    statements: list[StatementCost]
+    misses: list[Size]  # the bytes that miss each cache
+    waits: list[Size]  # the cycles that it takes to fetch them
+    computing: Size
+    work: Size  # computing and waiting, which overlap
+    slowest_share: Size  # of the work, that the slowest thread does
+    forking: Size  # to start and join the threads
+
+    @property
+    def launch(self) -> Size:
+        return self.forking + _STAGE_CYCLES
+
+
+def stage_costs(
+    plan: Plan, hardware: CpuTarget, itemsize: int, registers: int
+) -> Iterator[StageCost]:
+    """Yield the cost of each stage, on a core that has so many vector registers."""
     caches = _CacheModel(hardware, itemsize)
     traffics = [caches.traffic(stage, ()) for stage in plan.stages]
     footprint: Footprint = {}
@@ -54,23 +80,33 @@ def cycles(plan: Plan, hardware: CpuTarget, itemsize: int) -> dict[str, Size]:
 
     for stage, traffic in zip(plan.stages, traffics, strict=True):
         threads, slowest_share = _load_balance(stage)
-        computing: Size = 0.0
-        for loops, statement in statements(stage):
-            spent, spills = _compute_cycles(loops, statement, hardware)
-            terms["multiply" if is_reduction(statement) else "other"] += spent
-            terms["spills"] = np.maximum(terms["spills"], spills)
-            computing = computing + spent
-        waiting: Size = 0.0
-        compulsory = sum(traffic.footprints[0].values())
+        costs = [
+            StatementCost(is_reduction(placed[1]), *_compute_cycles(*placed, hardware, registers))
+            for placed in statements(stage)
+        ]
+        compulsory, misses = sum(traffic.footprints[0].values()), []
         for level, capacity in enumerate(caches.capacities):
             # What fits stays from one call to the next. Each core has an L1 and an L2 to itself.
             stays = working_set <= capacity * (threads if level < 2 else 1)
-            missed = np.where(stays, 0, np.maximum(traffic.misses[level], compulsory))
-            terms[f"l{level + 1}_misses"] += missed
-            waiting = waiting + missed / _FILL_RATES[level]
-        work = (computing**3 + waiting**3) ** (1 / 3)  # prefetching hides most of the smaller
-        terms["idle"] += work * (slowest_share - 1 / hardware.threads)
-        terms["total"] += work * slowest_share + _LAUNCH_CYCLES * (threads > 1) + _STAGE_CYCLES
+            misses.append(np.where(stays, 0, np.maximum(traffic.misses[level], compulsory)))
+        waits = [missed / rate for missed, rate in zip(misses, _FILL_RATES, strict=True)]
+        computing = sum(cost.cycles for cost in costs)
+        work = (computing**3 + sum(waits) ** 3) ** (1 / 3)  # prefetching hides most of the smaller
+        forking = _LAUNCH_CYCLES * (threads > 1)
+        yield StageCost(costs, misses, waits, computing, work, slowest_share, forking)
+
+
+def cycles(plan: Plan, hardware: CpuTarget, itemsize: int) -> dict[str, Size]:
+    """Return the estimate (`total`) and its parts, by the names in `TERMS`."""
+    terms: dict[str, Size] = dict.fromkeys(TERMS, 0.0)
+    for stage in stage_costs(plan, hardware, itemsize, hardware.registers):
+        for cost in stage.statements:
+            terms["multiply" if cost.is_reduction else "other"] += cost.cycles
+            terms["spills"] = np.maximum(terms["spills"], cost.spills)
+        for level, missed in enumerate(stage.misses, 1):
+            terms[f"l{level}_misses"] += missed
+        terms["idle"] += stage.work * (stage.slowest_share - 1 / hardware.threads)
+        terms["total"] += stage.work * stage.slowest_share + stage.forking + _STAGE_CYCLES
 
     if plan.stalls_on_constants is not None:  # the constants come from memory at each call
         loading = sum(prod(buffer.shape) for buffer in plan.constants()) * itemsize / _MEMORY_RATE
@@ -95,7 +131,7 @@ def _load_balance(stage: Nest) -> tuple[Size, Size]:
 
 
 def _compute_cycles(
-    loops: tuple[Loop, ...], statement: Statement, hardware: CpuTarget
+    loops: tuple[Loop, ...], statement: Statement, hardware: CpuTarget, registers: int
 ) -> tuple[Size, Size]:
     """Return the cycles that a statement takes with all its data in L1, and its spills."""
     # How often its unrolled body runs, and how often a loop around that is entered.
@@ -117,7 +153,7 @@ def _compute_cycles(
         arithmetic = arithmetic * 0.55  # the matrix's zeros are skipped
     elif statement.start is not None:
         steps = prod(loop.extent for loop in unrolled if loop.reduce)
-        spills = np.maximum(_registers_needed(unrolled) - hardware.registers, 0)
+        spills = np.maximum(_registers_needed(unrolled) - registers, 0)
         loads, stores = loads + 2 * spills * steps, spills * steps * 2
         latency = _FMA_LATENCY * steps
         arithmetic = arithmetic * (1 if hardware.instructions.fused else 1.5)

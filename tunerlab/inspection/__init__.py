@@ -7,9 +7,11 @@ rest of the library may change behind them. Nothing here draws or changes a sess
 take. A function raises `EmptyError` if its question has no answer yet. A `Follower` keeps the
 runs of logs that another process is still writing.
 
-- `knobs`: which knobs vary and matter, and where in the space the search has been.
+- `knobs`: what the knobs mean, which vary and matter, and where in the space the search has been.
 - `predictions`: how well cost models ranked the trials.
 - `kernels`: a config's tiling, loop nest, TensorIR and assembly.
+- `account`: why a trial is slow, by the analytic model's estimate.
+- `walk`: the order in which a program works through its tiles.
 - `shapes`: how a range of shapes is covered, and how fast it runs.
 - `whole_model`: a model's tasks, their share of the budget, and its profile.
 - `transfer`: what one task's trials are worth to another.
@@ -23,6 +25,7 @@ TVM, XGBoost, SciPy and pandas are imported only by the functions that need them
 """
 
 from tunerlab.inspection import (
+    account,
     cpu,
     files,
     kernels,
@@ -33,6 +36,7 @@ from tunerlab.inspection import (
     scripts,
     shapes,
     transfer,
+    walk,
     whole_model,
 )
 from tunerlab.inspection.errors import EmptyError
@@ -40,7 +44,7 @@ from tunerlab.inspection.follower import Follower
 from tunerlab.inspection.run import Run, is_race, is_session, revision, runs
 
 __all__ = [
-    "EmptyError", "Follower", "Run", "cpu", "files", "is_race", "is_session", "kernels", "knobs",
-    "launch", "predictions", "revision", "runs", "schedules", "scripts", "shapes",
-    "transfer", "whole_model",
+    "EmptyError", "Follower", "Run", "account", "cpu", "files", "is_race", "is_session", "kernels",
+    "knobs", "launch", "predictions", "revision", "runs", "schedules", "scripts", "shapes",
+    "transfer", "walk", "whole_model",
 ]  # fmt: skip

@@ -8,8 +8,16 @@ from tunerlab.history.records import FILE_NAME
 
 
 def journals_under(folder: str | os.PathLike[str]) -> list[Path]:
-    """Return the journals at any depth under a folder, sorted."""
-    return sorted(Path(folder).expanduser().rglob(FILE_NAME))
+    """Return the journals at any depth under a folder, sorted.
+
+    Hidden folders are passed over: they hold copies, such as Jupyter's checkpoints.
+    """
+    root = Path(folder).expanduser()
+    return sorted(
+        journal
+        for journal in root.rglob(FILE_NAME)
+        if not any(part.startswith(".") for part in journal.relative_to(root).parts)
+    )
 
 
 def write_atomically(path: Path, text: str) -> None:

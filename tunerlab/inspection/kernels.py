@@ -11,6 +11,8 @@ from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
 from tunerlab.targets.gpus import GpuTarget
 
+_MAX_CAUSE = 500  # characters, of which the last say the most
+
 
 def _buildable(space: Space) -> Space:
     """Return the space itself or, for a recording, the one that its configs came from."""
@@ -23,7 +25,7 @@ def _buildable(space: Space) -> Space:
 
 def _largest_shape(space: Space) -> PlannedSpace:
     buildable = _buildable(space)
-    if not isinstance(buildable, PlannedSpace):
+    if not (isinstance(buildable, PlannedSpace) and buildable.is_tiled):
         raise EmptyError("Only TunerLab's own products have a picture. The code shows these loops.")
     return buildable.parts[-1]
 
@@ -52,7 +54,10 @@ def _schedule(space: Space, config: Mapping[str, Any]) -> Any:
     try:
         return programs.schedule(_buildable(space), dict(config))
     except (ValueError, RuntimeError) as error:
-        raise EmptyError(f"This trial has no schedule: {str(error)[-500:]}") from None
+        cause = str(error)
+        if len(cause) > _MAX_CAUSE:
+            cause = "\N{HORIZONTAL ELLIPSIS}" + cause[-_MAX_CAUSE:]
+        raise EmptyError(f"This trial has no schedule: {cause}") from None
 
 
 def trace(space: Space, config: Mapping[str, Any]) -> str:

@@ -1,6 +1,6 @@
 """What the knobs mean, which of them vary and matter, and where in its space a search has been."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tunerlab.inspection.knob_descriptions import describe as describe
 from tunerlab.inspection.run import Run
 
 _MAX_TRIALS = 2000  # that a statistic is taken over
+_MIN_CORRELATION, _MAX_TRENDS = 0.3, 2  # of the knobs that are said to follow an axis
 
 
 class Slice(NamedTuple):
@@ -26,16 +27,27 @@ class Projection(NamedTuple):
 
     trials: np.ndarray
     sample: np.ndarray  # random configs of the space
+    trends: list[list[str]]  # for each axis, what changes most along it, such as "larger tile_m"
 
 
-def free(run: Run, limit: int) -> list[str]:
+def values(run: Run) -> dict[str, list[Any]]:
+    """Return each knob's values. In a recording, they are only those that were recorded."""
+    space = run.space
+    if space.listed is None:
+        return {name: list(choices) for name, choices in space.knobs.items()}
+    return {
+        name: [choices[i] for i in np.flatnonzero(np.bincount(indices))]
+        for (name, choices), indices in zip(space.knobs.items(), space.listed.T, strict=True)
+    }
+
+
+def free(run: Run, limit: int | None = None) -> list[str]:
     """Return the knobs that have several values: of more than `limit`, those that vary most."""
-    names, rows = list(run.space.knobs), run.trials.rows[:_MAX_TRIALS]
-    columns = [column for column, length in enumerate(run.space.lengths) if length > 1]
-    if len(columns) > limit and len(rows):
-        by_variety = sorted(columns, key=lambda column: np.bincount(rows[:, column]).max())
-        columns = sorted(by_variety[:limit])
-    return [names[column] for column in columns[:limit]]
+    names = [name for name, choices in values(run).items() if len(choices) > 1]
+    if limit is None or len(names) <= limit or not len(run):
+        return names[:limit]
+    commonest = [np.bincount(column).max() for column in value_indices(run, names)[:_MAX_TRIALS].T]
+    return [names[i] for i in np.sort(np.argsort(commonest, kind="stable")[:limit])]
 
 
 def value_indices(run: Run, names: list[str]) -> np.ndarray:
@@ -82,10 +94,27 @@ def projection(run: Run) -> Projection:
     table = features_of(sample + sample[:1])  # two axes need two rows at least
     centre, scale = table.mean(axis=0), np.maximum(table.std(axis=0), 0.3)
     basis = np.linalg.svd((table - centre) / scale, full_matrices=False)[2][:2].T
-    return Projection(
-        trials=(features_of(run.trials) - centre) / scale @ basis,
-        sample=(table - centre) / scale @ basis,
-    )
+    trials, points = ((rows - centre) / scale @ basis for rows in (features_of(run.trials), table))
+    return Projection(trials, points, [_trends(sample, axis[:-1]) for axis in points.T])
+
+
+def _trends(configs: Candidates, coordinates: np.ndarray) -> list[str]:
+    """Name the knobs that go most closely with a coordinate, and the way in which they do."""
+    strengths = {}
+    for (name, choices), indices in zip(configs.space.knobs.items(), configs.rows.T, strict=True):
+        if all(type(value) in (int, float) for value in choices if value is not None):
+            ranks = np.argsort(np.argsort([-np.inf if v is None else v for v in choices]))[indices]
+            columns = {f"larger {name}": ranks, f"smaller {name}": -ranks}
+        else:
+            columns = {f"{name} = {choices[i]}": indices == i for i in np.unique(indices)}
+        if np.ptp(indices) and np.ptp(coordinates):
+            fits = {
+                text: np.corrcoef(column, coordinates)[0, 1] for text, column in columns.items()
+            }
+            closest = max(fits, key=fits.__getitem__)
+            strengths[closest] = fits[closest]
+    strongest = sorted(strengths, key=strengths.__getitem__, reverse=True)[:_MAX_TRENDS]
+    return [text for text in strongest if strengths[text] >= _MIN_CORRELATION]
 
 
 def importance(run: Run, names: list[str]) -> np.ndarray:

@@ -1,5 +1,6 @@
 """What a form may offer in order to start a session, or to change its search."""
 
+import os
 import sys
 from collections.abc import Mapping
 from functools import cache
@@ -74,9 +75,14 @@ def read_weights(path: str) -> Any:
     return stored_tensors.read(Path(path).expanduser())
 
 
+def is_app() -> bool:
+    """Return whether this kernel serves a page of Voilà's, and ends when that is closed."""
+    return "VOILA_KERNEL_ID" in os.environ or "VOILA_REQUEST_URL" in os.environ
+
+
 def variables() -> dict[str, Any]:
-    """Return the notebook's own namespace, or an empty one if this is no notebook."""
-    return shell.user_ns if (shell := notebook()) else {}
+    """Return the notebook's own namespace, or an empty one if the user has no notebook."""
+    return shell.user_ns if (shell := notebook()) and not is_app() else {}
 
 
 def _public_variables() -> dict[str, Any]:

@@ -1,16 +1,18 @@
-"""Check and time hand-written schedules of a matrix product, outside any session."""
+"""Check, time and print hand-written schedules of a matrix product, outside any session."""
 
+import re
+import textwrap
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tunerlab.core import arrays, timing
+from tunerlab.core import arrays
+from tunerlab.inspection import turns
 from tunerlab.targets import cpus
 
 _TOLERANCE = 1e-4  # of the largest output
-_TIMING_S, _ROUNDS = 0.02, 3
 
 
 class MatmulSchedules:
@@ -42,10 +44,26 @@ class MatmulSchedules:
 
     def gflops(self) -> dict[str, float]:
         """Time all the schedules, interleaved, and return their speeds by name."""
-        timers = {
-            name: partial(timing.settled_latency, call, _TIMING_S)
-            for name, call in self._calls.items()
-        }
         gigaflops = 2e-9 * len(self.a) ** 3
-        latencies_s = timing.interleaved(timers, 0, _ROUNDS)
+        latencies_s = turns.latencies_s(self._calls)
         return {name: gigaflops / latency_s for name, latency_s in latencies_s.items()}
+
+
+def loops(schedule: Any) -> str:
+    """Return a schedule's TensorIR as it is compiled: no blocks, and buffers at their true size."""
+    from tvm.s_tir import transform
+
+    module = schedule.mod
+    for make_pass in (
+        transform.LowerInitBlock,
+        transform.PlanAndUpdateBufferAllocationLocation,
+        transform.ConvertBlocksToOpaque,
+        transform.CompactBufferAllocation,
+        transform.LowerOpaqueBlock,
+        transform.StmtSimplify,
+    ):
+        module = make_pass()(module)
+    script = module["main"].script()
+    body = script.partition("\ndef ")[2].partition("\n")[2]
+    body = re.sub(r" *T\.func_attr.*\n", "", body)
+    return textwrap.dedent(re.sub(r", annotations=\{.*?\}", "", body))

@@ -15,6 +15,7 @@ from tunerlab.features.candidates import Trials
 from tunerlab.history.reading import as_history
 from tunerlab.history.task import Task
 from tunerlab.inspection.errors import EmptyError
+from tunerlab.inspection.run import Run
 from tunerlab.search.state import Search
 
 _MAX_TASKS = 6
@@ -27,20 +28,30 @@ class AccuracyMatrix(NamedTuple):
 
     tasks: list[Task]
     accuracy: np.ndarray
+    left_out: int  # the further tasks that could have been among them
 
 
-def slowdowns(tasks: Sequence[Task]) -> np.ndarray:
-    """Return the latency of each row's best config in each column's task, over that task's best.
+class Slowdowns(NamedTuple):
+    """Tables with a row for each run's best config, and a column for each run."""
 
-    It is NaN where the config was not measured.
+    ratios: np.ndarray  # its latency there, over that of the best there; NaN if it has none
+    failed: np.ndarray  # whether it was tried there, and never succeeded
+
+
+def slowdowns(runs: Sequence[Run]) -> Slowdowns:
+    """Look up each run's best config in every run. Each must have a trial that succeeded.
+
+    Both latencies of a ratio are medians of trials, as only the finalists are timed again.
     """
-    ratios = np.full((len(tasks), len(tasks)), np.nan)
-    for i, j in np.ndindex(ratios.shape):
-        source, target = tasks[i], tasks[j]
-        rows, is_exact = sources.translated(source.measured.fastest(1), target.space)
-        if is_exact[0] and (position := target.space.find(rows)[0]) >= 0:
-            ratios[i, j] = target.measured.latency_s[position] / target.best_s
-    return ratios
+    latencies_s = np.full((len(runs), len(runs)), np.nan)
+    failed = np.zeros(latencies_s.shape, bool)
+    for i, j in np.ndindex(latencies_s.shape):
+        config = runs[i].records[runs[i].best or 0].config
+        trials = [trial for trial in runs[j].records if trial.config == config]
+        if succeeded_s := [trial.latency_s for trial in trials if trial.latency_s]:
+            latencies_s[i, j] = np.median(succeeded_s)
+        failed[i, j] = bool(trials) and not succeeded_s
+    return Slowdowns(latencies_s / latencies_s.diagonal(), failed)
 
 
 def require_sources(tasks: Iterable[Task], target: Task) -> tuple[Trials, ...]:
@@ -80,14 +91,14 @@ def accuracy_matrix(history: Any, target: Task | None = None) -> AccuracyMatrix:
     if len(tasks) == 1:
         (only,) = tasks
         tasks += [t for t in usable if t is not only and sources.applies(t.space, only.space)]
-    tasks = tasks[:_MAX_TASKS]
+    tasks, others = tasks[:_MAX_TASKS], tasks[_MAX_TASKS:]
     if len(tasks) < 2:
         raise EmptyError("This needs two tasks with plans or knobs in common.")
     accuracy = [
         [np.nan if source is task else _accuracy([source.measured], task) for task in tasks]
         for source in tasks
     ]
-    return AccuracyMatrix(tasks, np.array(accuracy))
+    return AccuracyMatrix(tasks, np.array(accuracy), len(others))
 
 
 def pruned_accuracy(history: Any, target: Task, shares: Sequence[float]) -> dict[str, list[float]]:

@@ -8,7 +8,7 @@ import orjson
 _STATIC = Path(__file__).with_name("static")
 SCRIPT = "\n".join(
     (_STATIC / f"{name}.js").read_text("utf-8")
-    for name in ("connection", "hints", "controls", "panels", "board")
+    for name in ("connection", "hints", "controls", "layouts", "panels", "board")
 )
 STYLE = "\n".join((_STATIC / f"{name}.css").read_text("utf-8") for name in ("board", "panels"))
 

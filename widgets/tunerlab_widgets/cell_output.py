@@ -1,34 +1,60 @@
-"""What a dashboard leaves in its cell: the widget, and a picture for wherever that cannot run."""
+"""What a dashboard leaves in its cell: the widget, and a picture for whenever that is not live.
 
+JupyterLab keeps no widget's state in a saved notebook, and prints an error for an output whose
+widget is gone, whatever else that output offers. So the picture is a second output, with no widget
+in it, and its style sheet shows one or the other. A host that strips the style sheet, as JupyterLab
+does for an untrusted notebook, runs no widget either.
+"""
+
+import base64
+import os
 from typing import Any
 
-import ipywidgets
-
 from tunerlab_widgets import snapshot
-from tunerlab_widgets.state import State
+from tunerlab_widgets.board import Board
+
+# A widget is live once it has a title, which only a kernel can have given it.
+_HTML = """<style>
+:root:has(.{widget} .tl-task:not(:empty)) :is(.{picture}, .jp-OutputArea-child:has(.{picture})),
+.jp-OutputArea-child:has(+ * .{picture}):not(:has(.tl-task:not(:empty))) {{ display: none; }}
+</style>
+<div class="tl-picture {picture}">
+<img alt="{caption}" src="data:image/svg+xml;base64,{svg}" style="max-width: 100%">
+</div>"""
 
 
 class CellOutput:
-    def __init__(self, widget: Any, state: State) -> None:
-        self._widget, self._state = widget, state
+    def __init__(self, widget: Any, board: Board) -> None:
+        self._widget, self._board = widget, board
+        self._classes = {kind: f"tl-{kind}-{widget.model_id}" for kind in ("widget", "picture")}
         self._handle: Any = None
+        widget.add_class(self._classes["widget"])
 
     def display(self) -> None:
-        """Display the widget, and then a snapshot that only a viewer without widgets shows."""
+        """Display the widget as any other is displayed, and then the picture."""
         from IPython.display import display
 
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
         display(data, metadata=metadata, raw=True)
-        self._hidden_widget = ipywidgets.Box(layout={"display": "none"})
-        self._handle = display(self._bundle(), raw=True, display_id=True)
+        if "VOILA_KERNEL_ID" not in os.environ:  # Voilà saves nothing
+            self._handle = display(self._bundle(), raw=True, display_id=True)
 
     def update_picture(self) -> None:
         if self._handle:
             self._handle.update(self._bundle(), raw=True)
 
     def _bundle(self) -> dict[str, Any]:
-        """A viewer that has widgets prefers the hidden one to the picture."""
-        with self._state.lock:
-            runs = self._state.runs_chosen_first if self._state.runs else []
-        picture = {"image/svg+xml": snapshot.svg(runs)} if runs else {}
-        return self._hidden_widget._repr_mimebundle_() | picture | {"text/plain": ""}
+        """JupyterLab shows an untrusted SVG only inside HTML, and some viewers only outside it."""
+        svg = self._picture()
+        encoded = base64.b64encode(svg.encode()).decode()
+        html = _HTML.format(svg=encoded, caption=snapshot.CAPTION, **self._classes)
+        return {"text/html": html, "image/svg+xml": svg, "text/plain": ""}
+
+    def _picture(self) -> str:
+        """Draw the first figure of a dashboard of one view if it is ready, or else the progress."""
+        state = self._board.state
+        with state.lock:
+            is_one_view = len(self._board.tab_names) == 1
+            page = self._board.page({} if is_one_view else None)
+            runs = state.runs_chosen_first if state.runs else []
+        return snapshot.svg(runs, page)

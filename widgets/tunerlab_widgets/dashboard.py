@@ -3,10 +3,12 @@
 import math
 import threading
 import time
+import uuid
 from importlib.resources import files
 from typing import Any
 
 import anywidget
+import traitlets
 
 import tunerlab as tl
 from tunerlab.inspection import cpu
@@ -30,21 +32,23 @@ class Dashboard(anywidget.AnyWidget):
     path, sessions are opened and logs are followed. With no source, a form starts a session.
 
     The browser asks for each update, because some hosts drop what a kernel's threads push. But
-    a kernel that is running a cell may answer nothing, so when the requests stop, a thread pushes.
+    without subshells a running cell keeps the kernel from answering, and then a thread pushes.
     """
 
     _esm = assets.SCRIPT + "\nexport default { initialize, render };\n"
     _css = assets.STYLE
     _tabs = tuple(tabs.TABS)
     _plotly_was_sent = False
+    comm_id = traitlets.Unicode().tag(sync=True)  # for messages that go through a subshell
 
     def __init__(self, source: Any = None) -> None:
         site = CallSite.of_caller([type(self).__name__], ["source"])
         self._board = Board(source, self._tabs, site=site)
-        super().__init__()
+        comm_id = uuid.uuid4().hex
+        super().__init__(model_id=comm_id, comm_id=comm_id)
         self._push_after = time.monotonic() + _FIRST_REQUEST_S
         self._pusher: threading.Thread | None = None
-        self._output = CellOutput(self, self._board.state)
+        self._output = CellOutput(self, self._board)
         self.on_msg(self._answer)
 
     @property
@@ -112,11 +116,11 @@ class Dashboard(anywidget.AnyWidget):
         poll_s = page["poll_ms"] / 1e3
         self._push_after = time.monotonic() + poll_s + _LATE_REQUEST_S
         cpu.announce_request(self, arrived + poll_s - time.monotonic())
-        results, buffers = self._board.state.results, [assets.to_json(page)]
-        download, results.download = results.download, None
-        if download:
-            self.send({"download": download[0]}, [download[1]])
-        self.send({"id": request.get("id")}, buffers)
+        reply, buffers = {"id": request.get("id")}, [assets.to_json(page)]
+        if download := self._board.state.results.take_download():
+            reply["download"], contents = download
+            buffers.append(contents)
+        self.send(reply, buffers)
         self._start_pushing()
 
     def _send_plotly(self, request_id: str | None) -> None:

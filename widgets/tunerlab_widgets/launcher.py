@@ -1,6 +1,7 @@
 """The form that starts a session or a race."""
 
 import math
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -36,7 +37,9 @@ def form(state: State, page: Page) -> None:
     options = _race_options(block) if is_race else _search_options(block)
     block = page.block("launch", "Budget", wide=True)
     options |= _budget(block, is_race)
-    if path := block.text("Store in", "a folder, such as runs/first"):
+    # The app's kernel ends with its page, so there every session is stored.
+    folder = state.remembered.setdefault("folder", _new_folder()) if launch.is_app() else ""
+    if path := block.text("Store in", "a folder, such as runs/first", folder):
         options["path"] = path
 
     def start() -> None:
@@ -50,12 +53,21 @@ def form(state: State, page: Page) -> None:
             scripts.set_call_site(session, **codes, **history)
         variable = publish(started, "race" if is_race else "session")
         state.results.variables[id(started)] = variable
+        state.remembered.pop("folder", None)
         state.show(started)
 
     block = page.block("start", wide=True)
     block.button("Start", start, primary=True)
     if state.runs:
         block.button("Back", partial(setattr, state, "shows_form", False))
+
+    block = page.block("open", "Or look into earlier runs", wide=True)
+    stored = block.text("Path", "a session's folder, or another tuner's log")
+    block.button("Open", partial(state.show, stored), "" if stored else "Type a path first.")
+
+
+def _new_folder() -> str:
+    return time.strftime("runs/%Y-%m-%d-%H%M%S")
 
 
 def _workload(block: Block) -> _Arguments:

@@ -22,12 +22,16 @@ class Results:
     def __init__(self) -> None:
         self.by_session: dict[Any, Result] = {}
         self.variables: dict[int, str] = {}  # by the id of a session or a race that a form started
-        self.download: tuple[str, bytes] | None = None  # a file that waits to go to the browser
+        self._download: tuple[str, bytes] | None = None  # a file that waits to go to the browser
 
     def offer_download(self, function: Any, name: str) -> None:
         with tempfile.TemporaryDirectory() as folder:
             function.save(path := Path(folder, "function"))
-            self.download = name, path.read_bytes()
+            self._download = name, path.read_bytes()
+
+    def take_download(self) -> tuple[str, bytes] | None:
+        download, self._download = self._download, None
+        return download
 
 
 def publish(value: Any, stem: str, replacing: Any = None) -> str:

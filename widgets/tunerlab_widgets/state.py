@@ -42,32 +42,30 @@ class State:
         # Recognised by its method, as importing its class would import pandas.
         self.comparison: Any = source if hasattr(source, "curves") else None
         if source is not None and self.comparison is None:
-            self._add(source)
+            self._parts = self._parts_of(source)
         self.refresh()
 
-    def _add(self, source: Any) -> None:
+    def _parts_of(self, source: Any) -> list[Any]:
         if isinstance(source, list | tuple):
-            for part in source:
-                self._add(part)
-        elif self._follows and isinstance(source, str | os.PathLike):
-            self._parts.append(Follower(source))
-        elif is_session(source) or is_race(source) or isinstance(source, Follower):
-            self._parts.append(source)
-        else:
-            self._parts += runs(source)
+            return [part for each in source for part in self._parts_of(each)]
+        if self._follows and isinstance(source, str | os.PathLike):
+            return [Follower(source)]
+        if is_session(source) or is_race(source) or isinstance(source, Follower):
+            return [source]
+        return runs(source)
 
-    def show(self, started: Any) -> None:
-        """Add a session or a race that the form has started, and turn to it."""
-        folders = {session.journal.folder for session in _sessions_in(started)} - {None}
-        others = [
-            part
-            for part in self._parts
-            if not any(session.journal.folder in folders for session in _sessions_in(part))
-        ]
+    def show(self, source: Any) -> None:
+        """Add what the form has started or opened, in place of any earlier view of its folders."""
+        parts = self._parts_of(source)
+        folders = _folders_of(parts)
         with self.lock:
-            self._parts, self.shows_form = [*others, started], False
+            others = [part for part in self._parts if not folders & _folders_of([part])]
+            self._parts, self.shows_form = others, False
             self.refresh()
-            self.choose_run(len(self.runs) - len(runs(started)))
+            count = len(self.runs)
+            self._parts = others + parts
+            self.refresh()
+            self.choose_run(count)
 
     @property
     def sessions(self) -> list[Any]:
@@ -109,7 +107,11 @@ class State:
         The chosen run and its selection are kept, even while its log is gone for a time.
         """
         revisions = [(id(session), revision(session)) for session in self.sessions]
-        key = len(self._parts), revisions, [follower.log_runs for follower in self.followers]
+        key = (
+            list(map(id, self._parts)),
+            revisions,
+            [follower.log_runs for follower in self.followers],
+        )
         if key == self._key:
             return
         chosen = self._vanished or ((self.full_run, self.selection) if self.runs else None)
@@ -194,6 +196,11 @@ def _successor(earlier: Run, found: list[Run]) -> Run | None:
     # Of the same task in several sources, it is the one that went on from the earlier run.
     successors = (run for run in same_task if run.continues(earlier))
     return next(successors, next((run for run in same_task if run.table), None))
+
+
+def _folders_of(parts: list[Any]) -> set[Any]:
+    stored = {session.journal.folder for part in parts for session in _sessions_in(part)}
+    return (stored | {part.path for part in parts if isinstance(part, Follower)}) - {None}
 
 
 def _sessions_in(part: Any) -> list[Any]:

@@ -17,11 +17,12 @@ from tunerlab_widgets.figures.shapes import (
 )
 from tunerlab_widgets.figures.space import heat_map, importance, parallel_coordinates, search_map
 from tunerlab_widgets.figures.transfer import curves, moses_weights, pruning, transfer_matrix
-from tunerlab_widgets.figures.trial import tiling
+from tunerlab_widgets.figures.trial import account, tiling
 
 __all__ = [
-    "accuracy", "budget", "curves", "end_to_end", "failures", "funnel", "funnel_speeds", "heat_map",
-    "importance", "latencies", "layers", "lengths", "models", "moses_weights", "padding",
-    "parallel_coordinates", "patchwork", "phases", "portability", "predictions", "progress",
-    "pruning", "roofline", "same_configs", "scores", "search_map", "tiling", "transfer_matrix",
+    "account", "accuracy", "budget", "curves", "end_to_end", "failures", "funnel", "funnel_speeds",
+    "heat_map", "importance", "latencies", "layers", "lengths", "models", "moses_weights",
+    "padding", "parallel_coordinates", "patchwork", "phases", "portability", "predictions",
+    "progress", "pruning", "roofline", "same_configs", "scores", "search_map", "tiling",
+    "transfer_matrix",
 ]  # fmt: skip

@@ -35,10 +35,13 @@ def layers(source: Any) -> Data:
     rows = _profile(source)["layers"]
     times_ms = np.array([[row["before_s"], row["after_s"]] for row in rows]) * 1e3
     shown = np.sort(np.argsort(-times_ms.max(axis=1))[:_MAX_LAYERS])
-    title = "Measured time (ms)"
+    caption = ""
     if len(others_ms := np.delete(times_ms, shown, axis=0)):
         before, after = others_ms.sum(axis=0)
-        title += f". The other {len(others_ms)} layers: {before:.3g} before, {after:.3g} after"
+        caption = (
+            f"These are the {len(shown)} slowest of {len(rows):,} layers. The others take "
+            f"{before:.3g} ms in PyTorch, and {after:.3g} ms in TunerLab."
+        )
 
     def bars(name: str, values_ms: np.ndarray, colour: str) -> Data:
         return {
@@ -56,9 +59,12 @@ def layers(source: Any) -> Data:
         bars("PyTorch", times_ms[shown, 0], style.ORANGE),
         bars("TunerLab", times_ms[shown, 1], style.BLUE),
     ]
-    labels = [style.escape(_shortened(rows[i]["layer"])) for i in shown]
+    titles = [WholeModel.of(source).layer_title(rows[i]["layer"]) for i in shown]
+    labels = [style.escape(_shortened(title)) for title in titles]
     y_axis = style.categories(labels, autorange="reversed", showgrid=False)
-    return style.figure(traces, style.axis(title), y_axis, height=110 + 24 * len(shown))
+    hints = [title if len(title) > _MAX_NAME else "" for title in titles]
+    layout = {"height": 110 + 24 * len(shown), "meta": {"hints": {"y": hints}}}
+    return style.figure(traces, style.axis("Measured time (ms)"), y_axis, caption, **layout)
 
 
 @Figure
@@ -68,9 +74,9 @@ def budget(source: Any) -> Data:
     names, (elapsed_s, cost_s) = model.task_names, model.trial_costs()
     spent_s, dearest_first = cost_s.cumsum(axis=1), np.argsort(-cost_s.sum(axis=1))
     named_bands = len(names) if len(names) <= _MAX_BANDS else _MAX_BANDS - 1
-    bands = [(f"Task {i}", names[i], spent_s[i]) for i in sorted(dearest_first[:named_bands])]
+    bands = [(f"Task {i + 1}", names[i], spent_s[i]) for i in sorted(dearest_first[:named_bands])]
     if len(others := dearest_first[named_bands:]):
-        bands.append(("Others", "", spent_s[others].sum(axis=0)))
+        bands.append((f"{len(others)} other tasks", "", spent_s[others].sum(axis=0)))
     shown = np.unique(np.linspace(0, len(elapsed_s) - 1, _POINTS_A_BAND).astype(int))
     traces = []
     for (label, name, band_s), colour in zip(bands, style.SERIES, strict=False):

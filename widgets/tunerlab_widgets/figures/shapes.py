@@ -131,7 +131,8 @@ def funnel_speeds(task: tl.Task) -> Data:
     labels = [f"{stage.capitalize()} ({len(speed):,})" for stage, speed in speeds.items()]
     y_axis = style.categories(labels, autorange="reversed", showgrid=False)
     x_axis = style.axis("Recorded speed, as a share of the best", range=[0, 1.02])
-    return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
+    caption = "A dot is a config. A box lies between the quartiles of those that pass."
+    return style.figure(traces, x_axis, y_axis, caption, height=360, showlegend=True)
 
 
 @Figure
@@ -143,7 +144,7 @@ def scores(source: Any, **sizes: int) -> Data:
     succeeded = np.flatnonzero(np.isfinite(run.latency_s))
     traces = []
     for i, sample in enumerate(others):
-        x, y, marker = sample.analytic, sample.measured, {"color": style.GREY, "opacity": 0.25}
+        x, y, marker = sample.analytic, sample.measured, {"color": style.GREY, "opacity": 0.4}
         trace = style.points(run, "Other sampled shapes", succeeded, x, y, None, **marker)
         traces.append(trace | {"showlegend": i == 0})
     name = ", ".join(f"{size_range.name} = {size}" for size_range, size in chosen.sizes.items())

@@ -1,11 +1,17 @@
 """What the figures share: colours, text, axes and traces.
 
 Figures are built as plain dicts, which Plotly's classes would take tens of milliseconds to check.
+A layout's `meta` tells the dashboard what Plotly has no place for:
+
+- `caption`: plain text under the figure, such as what it leaves out.
+- `hints`: for "x" or "y", an explanation of each of the axis's labels.
+- `minWidth`: the pixels below which it is scrolled sideways, and not squeezed.
+- `brush`: the knob of each axis of the knobs' plot.
 """
 
 import html
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, ParamSpec
 
@@ -25,11 +31,12 @@ GREEN, RED, PINK = "#009E73", "#D55E00", "#CC79A7"
 GREY = "#8C8C8C"
 SERIES = (BLUE, ORANGE, GREEN, PINK, RED, SKY, GREY, "#B8A500")
 SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "x", "star", "hexagon")
-# Viridis without its ends, which vanish on a dark or a light page.
-RAMP = ("#4A3F8F", "#3B6C9E", "#21918C", "#5EC962", "#E3C800")
+# Viridis's hues, in order of lightness, and none so dark or so light as to vanish on either page.
+RAMP = ("#8560D6", "#3F8AD8", "#1FA598", "#62B947", "#DDB000")
 SCALE = [[i / (len(RAMP) - 1), colour] for i, colour in enumerate(RAMP)]
 NO_HOVER: Data = {"hoverinfo": "skip", "hovertemplate": None}
 MAX_POINTS = 2000
+_CAPTION_WIDTH, _LINE_HEIGHT = 100, 16  # characters, and pixels
 
 
 class Figure[**P]:
@@ -43,7 +50,7 @@ class Figure[**P]:
         update_wrapper(self, data)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> go.Figure:
-        import plotly.graph_objects as go
+        from tunerlab_widgets.figures.exportable import ExportableFigure  # imports Plotly
 
         try:
             data = self.data(*args, **kwargs)
@@ -51,7 +58,22 @@ class Figure[**P]:
             note = {"text": wrapped(str(reason), 70), "showarrow": False}
             hidden = {"visible": False}
             data = figure([], hidden, hidden, annotations=[note], height=160)
-        return go.Figure(data).update_layout(template="plotly_white")
+        layout = _with_caption(data["layout"]) | {"template": "plotly_white"}
+        return ExportableFigure(data | {"layout": layout})
+
+
+def _with_caption(layout: Data) -> Data:
+    """Return a layout that has its caption as a title, above all else."""
+    if not (caption := layout.get("meta", {}).get("caption")):
+        return layout
+    text = wrapped(caption, _CAPTION_WIDTH)
+    room = _LINE_HEIGHT * (text.count("<br>") + 1) + 12
+    height = layout["height"] + room
+    title = {"text": text, "font": {"size": 12}, "x": 0, "xref": "container", "pad": {"l": 8}}
+    title |= {"y": 1 - _LINE_HEIGHT / height, "yref": "container", "yanchor": "top"}
+    legend = layout["legend"] | {"yref": "container", "y": 1 - room / height, "yanchor": "top"}
+    margin = layout["margin"] | {"t": layout["margin"]["t"] + room}
+    return layout | {"title": title, "height": height, "legend": legend, "margin": margin}
 
 
 def first_run(source: Any, needs_success: bool = True) -> Run:
@@ -71,8 +93,26 @@ def escape(value: Any) -> str:
 
 def wrapped(text: str, width: int = 28, max_lines: int | None = None) -> str:
     """Escape a label, and break it into lines."""
-    lines = textwrap.wrap(text, width, max_lines=max_lines, placeholder=" ...")
+    lines = textwrap.wrap(text, width, max_lines=max_lines, placeholder=" \N{HORIZONTAL ELLIPSIS}")
     return "<br>".join(map(escape, lines))
+
+
+def shortened(text: str, length: int) -> str:
+    """Escape a label, and end it with an ellipsis if it is longer than that."""
+    return escape(text if len(text) <= length else text[: length - 1] + "\N{HORIZONTAL ELLIPSIS}")
+
+
+def sentences(parts: Iterable[str]) -> str:
+    return " ".join(part for part in parts if part)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def thinning(drawn: int, total: int, things: str) -> str:
+    """Return a sentence that says how many are drawn, unless all of them are."""
+    return f"{drawn:,} of the {total:,} {things} are drawn." if drawn < total else ""
 
 
 def knob_value(value: Any) -> str:
@@ -92,6 +132,11 @@ def duration(seconds: float) -> str:
 def outcome(trial: Any) -> str:
     """Return a trial's latency, or its status if it failed."""
     return trial.status if trial.latency_s is None else duration(trial.latency_s)
+
+
+def latencies_s(run: Run) -> np.ndarray:
+    """Return each trial's latency. The best's is as the header gives it: timed again, if it was."""
+    return np.where(np.arange(len(run)) == run.best, run.best_s, run.latency_s)
 
 
 def origin(run: Run) -> str:
@@ -115,7 +160,11 @@ def colour_bar(title: str) -> Data:
     return {"title": {"text": title, "side": "right"}, "thickness": 10, "outlinewidth": 0}
 
 
-def figure(traces: list[Data], x_axis: Data, y_axis: Data, **layout: Any) -> Data:
+def figure(
+    traces: list[Data], x_axis: Data, y_axis: Data, caption: str = "", **layout: Any
+) -> Data:
+    if caption:
+        layout["meta"] = layout.get("meta", {}) | {"caption": caption}
     defaults = {
         "xaxis": x_axis,
         "yaxis": y_axis,
@@ -156,16 +205,42 @@ def bars(labels: list[str], values: Any, title: str, colour: str = BLUE, **optio
 
 
 def matrix(
-    values: np.ndarray, labels: list[str], columns: str, rows: str, colours: str, **options: Any
+    values: np.ndarray,
+    labels: list[str],
+    columns: str,
+    rows: str,
+    caption: str,
+    gaps: np.ndarray | None = None,
+    **options: Any,
 ) -> Data:
-    """Return a figure of a square table of numbers. `columns`, `rows` and `colours` are titles."""
+    """Return a figure of a square table of numbers. `columns` and `rows` are titles.
+
+    `gaps` is a table of words, for the cells that have no number.
+    """
     trace = {"type": "heatmap", "z": values, "colorscale": SCALE, "xgap": 2, "ygap": 2}
-    trace |= {"text": [["" if np.isnan(v) else f"{v:.2f}" for v in row] for row in values]}
-    trace |= {"texttemplate": "%{text}", "hoverinfo": "skip", "colorbar": colour_bar(colours)}
-    x_axis = categories([wrapped(label, 12, 4) for label in labels], columns, showgrid=False)
-    y_labels = [wrapped(label, 18, 3) for label in labels]
-    y_axis = categories(y_labels, rows, showgrid=False, autorange="reversed")
-    return figure([trace | options], x_axis, y_axis, height=max(320, 140 + 42 * len(labels)))
+    trace |= {
+        "text": [
+            ["" if np.isnan(v) else f"{v:.{2 if v < 10 else 0}f}" for v in row] for row in values
+        ]
+    }
+    trace |= {"texttemplate": "%{text}", "textfont": {"color": "black", "size": 12}}
+    traces = [trace | {"hoverinfo": "skip", "showscale": False} | options]
+    if gaps is not None and np.isnan(values).any():
+        y, x = np.nonzero(np.isnan(values))
+        words = {"mode": "text", "x": x, "y": y, "text": [wrapped(w, 8) for w in gaps[y, x]]}
+        traces.append(words | {"textfont": {"size": 10}, "hoverinfo": "skip", "showlegend": False})
+    # Long names would run together under the columns, which are then known by number.
+    is_numbered = max(map(len, labels)) > 10
+    numbers = [str(i + 1) for i in range(len(labels))]
+    x_labels = numbers if is_numbered else list(map(escape, labels))
+    if is_numbered:
+        labels = [f"{number}: {label}" for number, label in zip(numbers, labels, strict=True)]
+        columns += ", numbered as the rows are"
+    ends = [-0.5, len(labels) - 0.5]
+    x_axis = categories(x_labels, columns, showgrid=False, range=ends)
+    y_axis = categories([wrapped(y, 26) for y in labels], rows, showgrid=False, range=ends[::-1])
+    height, meta = max(260, 80 + 46 * len(labels)), {"minWidth": 160 + 36 * len(labels)}
+    return figure(traces, x_axis, y_axis, caption, height=height, meta=meta)
 
 
 def visible(x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -193,18 +268,25 @@ def points(
 
     `x`, `y` and `selected` have an entry for each of the run's trials. The unselected are dimmed.
     """
-    positions, trials = np.asarray(positions, int), run.records
+    positions = np.asarray(positions, int)
     opacity = marker.pop("opacity", 0.75)
     if selected is not None:
-        opacity = np.where(selected[positions], 1, 0.12)
+        opacity = np.where(selected[positions], 1, 0.18)
     return {
         "name": name,
         "mode": "markers",
         "x": x[positions],
         "y": y[positions],
         "customdata": positions,
-        "text": [f"Trial {i + 1:,}: {outcome(trials[i])}" for i in positions.tolist()],
+        "text": [_trial_label(run, position) for position in positions.tolist()],
         "hovertemplate": "%{text}<extra></extra>",
         "marker": {"size": 7, "opacity": opacity} | marker,
         "cliponaxis": False,
     }
+
+
+def _trial_label(run: Run, position: int) -> str:
+    label = f"Trial {position + 1:,}: {outcome(run.records[position])}"
+    if position == run.best and run.decider:
+        return f"{label}<br>The winner, timed again at {duration(run.best_s)}"
+    return label

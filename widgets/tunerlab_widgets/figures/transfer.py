@@ -6,10 +6,9 @@ import numpy as np
 
 import tunerlab as tl
 from tunerlab.inspection import transfer
-from tunerlab_widgets.figures import style
+from tunerlab_widgets.figures import palette, style
 from tunerlab_widgets.figures.style import Data, Figure
 
-_DASHES = ("solid", "dash", "dot", "dashdot")
 _AMONG = {
     "whole": ", in a subspace that was measured whole",
     "uniform": ", among random configs",
@@ -31,24 +30,36 @@ def curves(comparison: Any) -> Data:
     samples = set(comparison.get("sample", ()))
     among = _AMONG.get(samples.pop(), "") if len(samples) == 1 else ""
     x_axis = style.axis(f"{origin} trials{among}")
+    caption = _what_a_band_is(comparison)
     if not is_network:
         doublings = range(int(comparison["trial"].max()).bit_length())
         x_axis |= {"type": "log", "tickvals": [2**i for i in doublings]}
         y_axis = style.axis("Share of the best known speed")
-        return style.figure(_bands(table), x_axis, y_axis, height=360, showlegend=True)
+        return style.figure(_bands(table), x_axis, y_axis, caption, height=360, showlegend=True)
     best_ms = 1e3 * (comparison["best_s"] * comparison["quality"]).max()
     traces = _bands(best_ms / table[table["low"] > 0])
     ends = [comparison["trial"].min(), comparison["trial"].max()]
     traces.append(style.line("the best in the replay", ends, [best_ms] * 2, style.GREY, width=1))
     y_axis = style.axis("The network's latency (ms)", type="log")
-    return style.figure(traces, x_axis, y_axis, height=360, showlegend=True)
+    return style.figure(traces, x_axis, y_axis, caption, height=360, showlegend=True)
+
+
+def _what_a_band_is(comparison: Any) -> str:
+    seeds, tasks = comparison["seed"].nunique(), comparison.groupby(["task", "device"]).ngroups
+    mean = f" Each is a mean over {tasks} tasks." if tasks > 1 else ""
+    if seeds == 1:
+        return f"A line is one seed's run, so there is no band of quartiles.{mean}"
+    return (
+        f"A line is the median of {seeds} seeds, and its band lies between their quartiles.{mean}"
+    )
 
 
 def _bands(table: Any) -> list[Data]:
     bands, lines = [], []
+    looks = palette.METHODS.looks(table.index.unique("method"))
     for series, (method, rows) in enumerate(table.groupby("method", sort=False)):
         x, median = rows.index.get_level_values("trial").to_numpy(), rows["median"].to_numpy()
-        colour, dash = style.SERIES[series % len(style.SERIES)], _DASHES[series % len(_DASHES)]
+        colour, dash, _ = looks[method]
         band = {"x": np.r_[x, x[::-1]], "y": np.r_[rows["high"], rows["low"][::-1]], "mode": "none"}
         band |= {"fill": "toself", "fillcolor": colour, "opacity": 0.18, "hoverinfo": "skip"}
         line = style.line(style.escape(method), x, median, colour, dash=dash, width=2.5)
@@ -64,7 +75,7 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
 
     The tasks are the target's operator on each device or, if there is one device, its relatives.
     """
-    tasks, accuracy = transfer.accuracy_matrix(history, target)
+    tasks, accuracy, left_out = transfer.accuracy_matrix(history, target)
     is_across_devices = tasks[0].operator == tasks[1].operator
     labels = [task.device if is_across_devices else _label(task) for task in tasks]
     return style.matrix(
@@ -72,7 +83,13 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
         labels,
         columns="Target",
         rows="Source",
-        colours="Pairwise accuracy",
+        caption=style.sentences(
+            [
+                "A cell is pairwise accuracy: the share of the target's pairs of configs that a "
+                "model of the source puts in the right order. 0.5 is a guess.",
+                style.thinning(len(tasks), len(tasks) + left_out, "related tasks"),
+            ]
+        ),
         zmin=0.5,
         zmax=1,
     )
@@ -92,8 +109,9 @@ def pruning(history: Any, target: tl.Task) -> Data:
     by_method = transfer.pruned_accuracy(history, target, _PRUNED_SHARES)
     percents = [0, *(100 * share for share in _PRUNED_SHARES)]
     traces = [
-        style.line(method, percents, accuracy, colour) | {"mode": "lines+markers"}
-        for (method, accuracy), colour in zip(by_method.items(), style.SERIES, strict=False)
+        style.line(method, percents, by_method[method], look.colour, dash=look.dash)
+        | {"mode": "lines+markers"}
+        for method, look in palette.METHODS.looks(by_method).items()
     ]
     return style.figure(traces, style.axis("Pruned (%)"), style.axis("Pairwise accuracy"))
 

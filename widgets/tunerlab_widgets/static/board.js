@@ -13,7 +13,7 @@ const FRAME = `
   <p class="tl-error tl-alert" role="alert"></p>
   <div class="tl-tabs" role="tablist"></div>
   <div class="tl-blocks" role="tabpanel"></div>
-  <div class="tl-script" hidden><button type="button">Copy as Python</button><pre tabindex="0"></pre></div>`;
+  <div class="tl-script" hidden><button type="button">Copy as Python</button><span class="tl-note"></span><pre tabindex="0"></pre></div>`;
 
 class Board {
   constructor(el, send) {
@@ -29,7 +29,7 @@ class Board {
       next?.focus();
       next?.click();
     };
-    const [copy, code] = this.part("script").children;
+    const [copy, , code] = this.part("script").children;
     copy.onclick = () => {
       getSelection().selectAllChildren(code);
       // Unlike the clipboard's own API, this also works in frames and without HTTPS.
@@ -85,7 +85,26 @@ class Board {
       this.part("statistics").replaceChildren(...(head.statistics ?? []).map(pair));
     }
     this.part("script").hidden = !script;
-    setText(this.part("script").lastChild, script);
+    const [, length, code] = this.part("script").children;
+    setText(length, `${script?.split("\n").length} lines, which repeat this in a new kernel`);
+    setText(code, script);
+  }
+
+  alert(text) {
+    setText(this.part("alert"), text);
+  }
+
+  /** Keep what is on show, and make it plain that it is no longer live. */
+  disconnect() {
+    const note = "The kernel has been restarted or shut down. Run this cell again to go on.";
+    for (const [name, text] of [["state", "disconnected"], ["reason", note], ["doing"], ["alert"]]) {
+      setText(this.part(name), text);
+    }
+    this.part("state").dataset.state = "disconnected";
+    this.el.classList.add("tl-disconnected");
+    for (const control of this.el.querySelectorAll(":is(.tl-top, .tl-tabs, .tl-blocks) :is(button, input, select)")) {
+      control.disabled = true;
+    }
   }
 
   tab(name, current) {

@@ -4,21 +4,8 @@ const PLOT_CONFIG = {
   displaylogo: false,
   showTips: false,
   modeBarButtons: [["zoom2d", "select2d", "resetScale2d", "toImage"]],
+  toImageButtonOptions: { format: "svg", filename: "tunerlab", width: null, height: null },
 };
-
-function themed(layout, version) {
-  const lines = { gridcolor: "rgba(128,128,128,0.2)", zerolinecolor: "rgba(128,128,128,0.5)" };
-  return {
-    ...layout,
-    xaxis: { ...layout.xaxis, ...lines },
-    yaxis: { ...layout.yaxis, ...lines },
-    font: { size: 11 },
-    paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)",
-    modebar: { bgcolor: "rgba(0,0,0,0)", color: "#999", activecolor: "#0072B2" },
-    selectionrevision: version, // the kernel draws the selection, in every view
-  };
-}
 
 function cellOf(cell, send) {
   if (typeof cell === "string") return cell;
@@ -36,6 +23,14 @@ function tableOf({ head, rows, marked }, send) {
   return element("table", {}, rowOf("th", head), ...body);
 }
 
+/** Make the labels of a figure's axes explain themselves. Plotly makes them anew as it pleases. */
+function explainTicks(graph) {
+  for (const axis of ["x", "y"]) {
+    const hints = graph.layout.meta?.hints?.[axis] ?? [];
+    for (const tick of graph.querySelectorAll(`.${axis}tick text`)) explain(tick, hints[tick.__data__?.x]);
+  }
+}
+
 function codeOf(text) {
   const isDiff = text.startsWith("--- ");
   const classes = { "+": "tl-added", "-": "tl-removed" };
@@ -51,7 +46,8 @@ class Block {
     this.bar = element("div", { className: "tl-controls" });
     this.note = element("p", { className: "tl-note" });
     this.body = element("div", { className: "tl-body" });
-    this.el = element("section", { className: "tl-block" }, this.title, this.bar, this.note, this.body);
+    this.caption = element("p", { className: "tl-caption" });
+    this.el = element("section", { className: "tl-block" }, this.title, this.bar, this.note, this.body, this.caption);
     this.el.dataset.block = id;
   }
 
@@ -69,6 +65,7 @@ class Block {
 
   async draw({ body, version, title }) {
     if (!body || version === this.version) return;
+    if (!body.figure) this.body.classList.remove("tl-scrolled");
     if (body.figure) {
       if (!shared.Plotly || this.isDragged) return;
       await this.plot(body.figure, version, title);
@@ -80,6 +77,7 @@ class Block {
       const className = body.failed ? "tl-empty tl-error" : "tl-empty";
       this.body.replaceChildren(element("p", { className }, body.failed ?? body.empty));
     }
+    setText(this.caption, body.caption ?? body.figure?.layout.meta?.caption);
     this.version = version;
   }
 
@@ -87,9 +85,10 @@ class Block {
     const isNew = !this.graph;
     const graph = (this.graph ??= element("div", { role: "figure", ariaLabel: title || "Progress" }));
     arrange(this.body, [graph]);
-    graph.style.height = `${layout.height}px`;
-    await shared.Plotly.react(graph, data, themed(layout, version), PLOT_CONFIG);
+    this.figure = { data, layout, version };
+    await this.fit();
     if (!isNew) return;
+    graph.on("plotly_afterplot", () => explainTicks(graph));
     graph.on("plotly_click", ({ points }) => {
       const trial = points.find((point) => point.customdata !== undefined)?.customdata;
       if (trial !== undefined) this.send({ ask: "trial", trial });
@@ -102,11 +101,34 @@ class Block {
         addEventListener(end, () => (this.isDragged = false), { once: true, capture: true });
       }
     }, true);
-    this.resizer = new ResizeObserver(([{ contentRect }]) => {
-      const hasChanged = Math.abs(contentRect.width - graph._fullLayout.width) > 2;
-      if (contentRect.width && hasChanged) shared.Plotly.relayout(graph, { width: contentRect.width });
+    this.resizer = new ResizeObserver(([{ contentRect: { width } }]) => {
+      if (width && graph.isConnected && Math.abs(width - this.width) > 2) requestAnimationFrame(() => this.fit());
     });
-    this.resizer.observe(graph);
+    this.resizer.observe(this.body);
+  }
+
+  /** Draw the figure for the width that it has now. A legend that wraps makes it taller. */
+  async fit() {
+    const { graph, figure: { data, layout, version } } = this;
+    if (this.isClosed) return;
+    this.width = this.body.clientWidth;
+    const fitted = reflowed(themed(layout, version), this.width || undefined);
+    const isScrolled = fitted.width > this.width;
+    this.body.classList.toggle("tl-scrolled", isScrolled);
+    // A finger that drags such a figure means to scroll it.
+    if (isScrolled && matchMedia("(pointer: coarse)").matches) fitted.dragmode = false;
+    const draw = () => {
+      const height = fitted.height + (this.legendExcess ?? 0);
+      Object.assign(graph.style, { height: `${height}px`, width: isScrolled ? `${fitted.width}px` : "" });
+      return shared.Plotly.react(graph, data, { ...fitted, height }, PLOT_CONFIG);
+    };
+    await draw();
+    const excess = legendExcess(graph);
+    if (excess !== (this.legendExcess ?? 0)) {
+      this.legendExcess = excess;
+      await draw();
+    }
+    explainTicks(graph);
   }
 
   /** A box on the knobs' plot brushes a knob. On any other plot, it picks the trials in it. */
@@ -119,6 +141,7 @@ class Block {
   }
 
   close() {
+    this.isClosed = true;
     this.resizer?.disconnect();
     if (this.graph) shared.Plotly.purge(this.graph);
   }

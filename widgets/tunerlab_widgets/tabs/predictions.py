@@ -3,7 +3,7 @@
 from tunerlab.inspection import EmptyError, Run, predictions
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures import style
-from tunerlab_widgets.jobs import Body
+from tunerlab_widgets.jobs import Body, Pace
 from tunerlab_widgets.page import Page, table, trial_link
 from tunerlab_widgets.state import State
 
@@ -21,20 +21,25 @@ _DEFAULT_MODELS = ("analytic", "gaussian_process", "boosted_trees")
 
 def tab(state: State, page: Page) -> None:
     run, block = state.run, page.block("predictions", "Predicted against measured")
-    last_round = int(run.rounds.max(initial=0))
-    if block.entered("Round") == last_round:
-        block.reset("Round")  # at its end, the slider follows the session
-    up_to = block.number("Round", last_round, 0, last_round, slider=True)
-    block.show(figures.predictions.data, run, up_to, state.selection.mask(run))
+    up_to, are_recorded = None, predictions.are_recorded(run)
+    if are_recorded and (rounds := int(run.rounds.max()) + 1) > 1:
+        if block.entered("Round") == rounds:
+            block.reset("Round")  # at its end, the slider follows the session
+        hint = "A round is one batch of trials, which the model scored before they were measured."
+        up_to = block.number("Round", rounds, 1, rounds, slider=True, hint=hint) - 1
+    pace: Pace = "now" if are_recorded else "soon"  # a model has to be fitted
+    block.show(figures.predictions.data, run, up_to, state.selection.mask(run), pace=pace)
 
     block = page.block("accuracy", "Accuracy over time")
     block.show(figures.accuracy.data, run, pace="soon")
     block = page.block("misses", "Worst misses")
-    block.show(_misses, run)
+    block.note("The trials whose rank in their batch was most wrongly predicted, by speed.")
+    block.show(_misses, run, pace=pace)
 
     block = page.block("models", "Models side by side")
     offered = [name for name, group in _MODELS.items() if group in run.space.offers]
-    names = block.checkboxes("Models", offered, _DEFAULT_MODELS)
+    hint = "Each is fitted to the trials before a stretch, and scored on that stretch."
+    names = block.checkboxes("Models", offered, _DEFAULT_MODELS, hint=hint)
     block.show(figures.models.data, run, names, pace="soon")
 
 
@@ -50,5 +55,5 @@ def _misses(run: Run) -> Body:
         ]
         for miss in misses
     ]
-    head = ["", "Predicted rank", "True rank", "Latency"]
+    head = ["Trial", "Predicted rank", "True rank", "Latency"]
     return table(head, rows)

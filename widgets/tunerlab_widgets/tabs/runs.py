@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from tunerlab.inspection import EmptyError, Run
+from tunerlab.inspection import EmptyError, Run, knobs
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.jobs import Body
@@ -120,7 +120,7 @@ def _table(shown: Numbered, chosen: int, order: str, offers_pairs: bool) -> Body
 def _side_by_side(pair: Numbered) -> Body:
     """Tabulate two runs' results, and their best configs with the knobs that differ marked."""
     both = [run for _, run in pair]
-    rows = [["Workload", *(run.task.name for run in both)]]
+    rows: list[list[Any]] = [["Workload", *(run.task.name for run in both)]]
     if any(run.plug_in_names for run in both):
         rows.append(["Search", *(" with ".join(run.plug_in_names) or "-" for run in both)])
     rows += [
@@ -130,7 +130,8 @@ def _side_by_side(pair: Numbered) -> Body:
     configs = [{} if run.best is None else run.records[run.best].config for run in both]
     for knob in configs[0] | configs[1]:
         values = [style.knob_value(c[knob]) if knob in c else "-" for c in configs]
-        rows.append([knob, *values])
+        space = both[0 if knob in configs[0] else 1].space
+        rows.append([Cell(knob, hint=knobs.describe(space, knob)), *values])
         marked.append(values[0] != values[1])
     head = [f"Run {position + 1} {run.title}".strip() for position, run in pair]
     return table(["", *head], rows, marked)

@@ -5,6 +5,13 @@ from tunerlab_widgets import figures
 from tunerlab_widgets.page import Page
 from tunerlab_widgets.state import State
 
+_NOTES = {
+    "patchwork": "Tiles of several sizes cover the result with nothing left over.",
+    "padding": "Tiles of one size overhang the result, and that work is thrown away.",
+    "funnel": "Rules of thumb cut the space down before anything is measured.",
+    "scores": "The better the analytic model is, the closer the trials lie to a rising line.",
+}
+
 
 def tab(state: State, page: Page) -> None:
     run, sliders = state.run, page.block("length", wide=True)
@@ -14,7 +21,10 @@ def tab(state: State, page: Page) -> None:
     sizes = {}
     for size_range, default in ChosenShape.of(run, {}).sizes.items():
         name, low, high = size_range.name, size_range.low, size_range.usual
-        sizes[name] = sliders.number(name, default, low, high, slider=True)
+        hint = f"The size of {name} to show, from {low:,} to {high:,}."
+        if size_range.high > high:
+            hint += " Larger sizes run too, but were not tuned for."
+        sizes[name] = sliders.number(name, default, low, high, slider=True, hint=hint)
     sliders.note(str(ChosenShape.of(run, sizes).cover()))
 
     for name, title, figure in (
@@ -23,7 +33,9 @@ def tab(state: State, page: Page) -> None:
         ("funnel", "The funnel of filters", figures.funnel),
         ("scores", "Analytic score against measurement", figures.scores),
     ):
-        page.block(name, title).show(figure.data, run, **sizes)
+        block = page.block(name, title)
+        block.note(_NOTES[name])
+        block.show(figure.data, run, **sizes)
 
     block = page.block("lengths", "Latency across the range", wide=True)
     block.show(figures.lengths.data, run, **sizes)

@@ -1,14 +1,14 @@
 """The Search space tab, with the brush that confines a search to a part of its space."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from tunerlab.inspection import Run
+from tunerlab.inspection import Run, knobs
 from tunerlab_widgets import figures
 from tunerlab_widgets.figures import style
-from tunerlab_widgets.figures.space import default_pair, free_knobs
-from tunerlab_widgets.page import Block, Page
+from tunerlab_widgets.figures.space import default_pair
+from tunerlab_widgets.jobs import Body
+from tunerlab_widgets.page import Block, Cell, Page, table
 from tunerlab_widgets.state import State
 from tunerlab_widgets.tabs import confining
 
@@ -17,20 +17,21 @@ _MAX_LISTED_VALUES = 40
 
 def tab(state: State, page: Page) -> None:
     run, selection = state.run, state.selection
-    knobs, selected = free_knobs(run), selection.mask(run)
+    names, selected = knobs.free(run), selection.mask(run)
 
     block = page.block("parallel", "Knobs", wide=True)
-    if knobs:
-        _brush_controls(state, block, knobs)
+    if names:
+        _brush_controls(state, block, names)
     if run.session:
         confining.controls(state, block)
     block.show(figures.parallel_coordinates.data, run, selection.brush, selected)
 
     block = page.block("heat", "Two knobs")
     x = y = None
-    if len(knobs) > 1:
+    if len(names) > 1:
         default_x, default_y = default_pair(run)
-        x, y = block.select("Across", knobs, default_x), block.select("Up", knobs, default_y)
+        x = _knob_menu(block, "Across", run, names, default_x)
+        y = _knob_menu(block, "Up", run, names, default_y)
     block.show(figures.heat_map.data, run, x, y, selected, pace="soon")
 
     block = page.block("map", "Where the search has moved")
@@ -39,24 +40,38 @@ def tab(state: State, page: Page) -> None:
     page.block("size", "Size").show(_size, run, pace="soon")
 
 
-def _joined(values: Iterable[Any]) -> str:
-    return ", ".join(map(style.knob_value, values))
+def _knob_menu(block: Block, label: str, run: Run, names: list[str], default: str) -> str:
+    """Add a menu of knobs, which explains the one that is chosen."""
+    chosen = entered if (entered := block.entered(label)) in names else default
+    return block.select(label, names, chosen, hint=knobs.describe(run.space, chosen))
 
 
-def _size(run: Run) -> str:
+def _listed(values: list[Any]) -> str:
+    text = ", ".join(map(style.knob_value, values[:_MAX_LISTED_VALUES]))
+    if rest := values[_MAX_LISTED_VALUES:]:
+        text += f", and {len(rest):,} more, up to {style.knob_value(rest[-1])}"
+    return text
+
+
+def _size(run: Run) -> Body:
     space = run.space
-    counted = "distinct programs, roughly" if space.listed is None else "recorded configs"
-    lines = [f"{space.size:,} {counted}; {len(run):,} trials", ""]
-    for knob, values in space.knobs.items():
-        lines.append(f"{knob}: {_joined(values[:_MAX_LISTED_VALUES])}")
-    return "\n".join(lines)
+    heading, counted = "Values", f"About {style.counted(space.size, 'distinct program')}"
+    if space.is_recorded:
+        heading, counted = "Recorded values", style.counted(space.size, "recorded config")
+    rows = [
+        [Cell(name, hint=knobs.describe(space, name)), _listed(values)]
+        for name, values in knobs.values(run).items()
+    ]
+    caption = f"{counted}, and {style.counted(len(run), 'trial')}."
+    return table(["Knob", heading], rows) | {"caption": caption}
 
 
-def _brush_controls(state: State, block: Block, knobs: list[str]) -> None:
+def _brush_controls(state: State, block: Block, names: list[str]) -> None:
     """Let a keyboard do what dragging along an axis does."""
-    knob = block.select("Knob", knobs)
+    knob = _knob_menu(block, "Knob", state.run, names, names[0])
     labels = list(map(style.knob_value, state.run.space.knobs[knob]))
     ends = block.select("From", labels), block.select("To", labels, labels[-1])
     first, last = sorted(map(labels.index, ends))
-    block.button("Brush", partial(state.selection.brush_values, knob, first, last))
-    block.note("Drag along an axis to brush a range of its knob.")
+    hint = "Pick out the trials whose knob lies between these values, in every view."
+    block.button("Brush", partial(state.selection.brush_values, knob, first, last), hint=hint)
+    block.note("Each line is a trial. Drag along an axis to brush a range of its knob.")

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tunerlab.inspection import EmptyError, Run, launch
+from tunerlab.inspection import EmptyError, Run, knobs, launch
 from tunerlab_widgets.figures import style
 from tunerlab_widgets.jobs import Body
 from tunerlab_widgets.page import Block, Page, table, trial_link
@@ -75,7 +75,9 @@ def _knob_menus(block: Block, run: Run, defaults: dict[str, Any]) -> dict[str, A
     for knob, values in run.space.knobs.items():
         if len(values) > 1:
             labels = list(map(style.knob_value, values))
-            label = block.select(knob, labels, style.knob_value(defaults.get(knob)))
+            label = block.select(
+                knob, labels, style.knob_value(defaults.get(knob)), knobs.describe(run.space, knob)
+            )
             config[knob] = values[labels.index(label)]
     return config
 

@@ -67,7 +67,8 @@ CLAIMS = {
     "The rank loss does not beat regression": """
         learned.iloc[:, 0]["boosted_trees"] <= learned.iloc[:, 0]["boosted_trees_regression"]""",
     "The trees gain most from more data": "(growth[512] - growth[16]).idxmax() == 'boosted_trees'",
-    "with 512 trials they have overtaken it": "growth[512]['boosted_trees'] > growth[512]['analytic']",
+    "with 512 trials they have overtaken it": """
+        growth[512]["boosted_trees"] > growth[512]["analytic"]""",
     "already ahead of the trees with 64": "growth[16]['corrected'] > growth[64]['boosted_trees']",
     "ahead of the trees in the first stretch": """
         (lead := np.subtract(*(t.y for t in figures.models(replay).data)))[0] > 0 < lead.mean()""",

@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import urllib.error
 import urllib.request
 
 import pytest
@@ -22,7 +21,8 @@ CELLS = {
     "layer, x, fast = torch.nn.Linear(48, 32), torch.ones(8, 48), 'taken'\n"
     "def doubling(cfg):\n"
     "    a = te.placeholder((64,), name='a')\n"
-    "    sch = s_tir.Schedule(te.create_prim_func([a, te.compute((64,), lambda i: 2 * a[i], 'b')]))\n"
+    "    b = te.compute((64,), lambda i: 2 * a[i], 'b')\n"
+    "    sch = s_tir.Schedule(te.create_prim_func([a, b]))\n"
     "    sch.split(sch.get_loops(sch.get_sblock('b'))[0], cfg.split('tile', 64))\n"
     "    return sch\n"
     "mine = tl.template(doubling, lambda a: 2 * a)\n"
@@ -107,8 +107,8 @@ def test_the_app_needs_its_token_and_stores_what_it_tunes(tmp_path):
     with subprocess.Popen([*command, "--Voila.ip=127.0.0.1"], cwd=tmp_path, env=env) as server:
         try:
             until(lambda: is_listening(port))
-            with pytest.raises(urllib.error.HTTPError, match="403"):
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/api/kernels/any")
+            for path in ("", "api/kernels/any"):
+                assert "/login" in urllib.request.urlopen(f"http://127.0.0.1:{port}/{path}").url
             with browser() as (page, _):
                 page.goto(f"http://127.0.0.1:{port}/?token=for-this-test")
                 board = Board(page)

@@ -143,7 +143,7 @@ def test_a_stored_model_opens_as_with_tl_open(show):
     page = board.page
     expect(board.block("tasks")).to_contain_text(re.compile(r"1\. dense.*dense 0"))
     expect(button(board, "Compile and time")).to_be_disabled()
-    board.block("tasks").get_by_role("button").nth(1).click()
+    board.block("tasks").locator(".tl-link").nth(1).click()
     expect(board.el.get_by_label("Task", exact=True)).to_have_value("2")
     board.tab("Progress", "progress")
     expect(board.el.locator(".tl-task")).to_contain_text("x32x96")

@@ -1,4 +1,4 @@
-"""The notebooks' helpers: the class's survey, budgets, verdicts, and the copies and data they use."""
+"""The notebooks' helpers: the class's survey, budgets, verdicts, copies and data."""
 
 import hashlib
 import shutil

@@ -1,13 +1,13 @@
 """`tunerlab lab`: open the notebooks in JupyterLab."""
 
 import os
-import subprocess
-import sys
 from importlib.resources import files
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from tunerlab.cli.handing_over import hand_over
 
 _DEFAULT_FOLDER = "tunerlab-notebooks"
 
@@ -30,13 +30,10 @@ def lab(
         if not (folder / name).exists():
             (folder / name).write_bytes((shipped / name).read_bytes())
     open_first = f"--LabApp.default_url=/lab/tree/{names[0]}"
-    command = [sys.executable, "-m", "jupyterlab", open_first, *context.args]
+    arguments = [open_first, *context.args]
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
-        command.append("--allow-root")
-    if os.name == "nt":  # where `execv` would hand the console back while Jupyter runs
-        raise typer.Exit(subprocess.call(command, cwd=folder))
-    os.chdir(folder)
-    os.execv(sys.executable, command)
+        arguments.append("--allow-root")
+    hand_over("jupyterlab", arguments, folder)
 
 
 def _enclosing_copy(names: list[str]) -> Path | None:

@@ -1,6 +1,7 @@
 """The user's own text of a call, and the earlier statements that its arguments depend on."""
 
 import ast
+import builtins
 import dis
 import inspect
 import linecache
@@ -77,11 +78,15 @@ class CallSite:
                 module = ast.Module([statement], [])
                 bound = set(_names(module, "STORE"))
                 changed = set(_changed_names(statement)).difference(self.modules)
-                if needed & (bound | changed) or (_imports_all(statement) and needed):
+                if _imports_all(statement):
+                    found.append((statement, _text_of(statement, source)))
+                elif needed & (bound | changed):
                     needed -= bound if isinstance(statement, _BINDS_FOR_SURE) else set()
                     needed.update(_names(module, "LOAD"))
-                    found.append(_text_of(statement, source))
-        return found[::-1]
+                    found.append((statement, _text_of(statement, source)))
+        # A star may stand for any name, so it stays if one is still unexplained.
+        needs_stars = needed.difference(vars(builtins), self.modules)
+        return [text for node, text in found[::-1] if needs_stars or not _imports_all(node)]
 
 
 def _modules(namespace: Mapping[str, Any]) -> set[str]:

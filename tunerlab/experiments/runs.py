@@ -52,7 +52,8 @@ class Run:
         history = target.history_for(self.method)
         session = api.start(
             target.workload,
-            **asdict(rules.budget),
+            seconds=rules.budget.seconds,
+            trials=rules.budget.trials,
             device=target.device,
             strategy=Fair(strategy, rules.first_batch, goals_s),
             cost_model=model,

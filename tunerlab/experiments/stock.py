@@ -25,7 +25,8 @@ _CHILD_MODULE = "tunerlab.compiler.metaschedule"  # by name, as importing it wou
 
 def run(operator: Computation, cpu: CpuTarget, budget: Budget, seed: int) -> dict[str, Any]:
     """Return MetaSchedule's `seconds`, and its `trials`: each a `trace` and a trial's columns."""
-    job = {"operator": operator.describe(), "cpu": asdict(cpu), "seed": int(seed)} | asdict(budget)
+    job = {"operator": operator.describe(), "cpu": asdict(cpu), "seed": int(seed)}
+    job |= {"seconds": budget.seconds, "trials": budget.trials}
     job["is_widest"] = cpu.isa == supported_isas()[0]
     environment = {"TVM_NUM_THREADS": str(cpu.threads), "PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory() as folder, cpu_lock.locked():

@@ -55,7 +55,8 @@ class Remeasurement:
         self, configs: Sequence[dict[str, Any]], device: str, trials: int, task: str | None = None
     ) -> Ranking:
         """Return the journal's record of it: the configs that did not fail, the fastest first."""
-        order = [i for i in np.argsort(self.latencies_s) if math.isfinite(self.latencies_s[i])]
+        by_speed = np.argsort(self.latencies_s).tolist()
+        order = [i for i in by_speed if math.isfinite(self.latencies_s[i])]
         return Ranking(
             device=device,
             trials=trials,

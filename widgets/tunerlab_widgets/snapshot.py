@@ -26,7 +26,7 @@ _NOT_IN_XML = re.compile(r"[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 
 def svg(runs: list[Run], page: dict[str, Any] | None = None) -> str:
     """Draw a page's head and the first figure that can be drawn, or else the runs' progress."""
-    head = page["head"] if page else {"task": runs[0].label}
+    head: Data = page["head"] if page else {"task": runs[0].label}
     figures = (block.get("body", {}).get("figure") for block in (page["blocks"] if page else ()))
     figure = next(filter(_can_draw, figures), None)
     if figure is None and runs and len(runs[0]):

@@ -25,7 +25,7 @@ class ExportableFigure(go.Figure):
             import kaleido
         except ImportError:
             raise ImportError(
-                "writing a figure as an image needs kaleido; pip install 'tunerlab[export]'"
+                "writing a figure as an image needs kaleido; run: pip install kaleido"
             ) from None
         least_width = self.layout.meta.get("minWidth", 0) if type(self.layout.meta) is dict else 0
         options = {

@@ -54,7 +54,7 @@ def predictions(source: Any, up_to: int | None = None, selected: np.ndarray | No
         sentences.append("Each cost model has a scale of its own.")
     candidates = np.isfinite(run.latency_s) & (found.rounds <= last_round)
     sentences.append(
-        style.thinning(sum(len(t["x"]) for t in traces), candidates.sum(), "successes")
+        style.thinning(sum(len(t["x"]) for t in traces), int(candidates.sum()), "successes")
     )
     height = 340 if len(by_model) == 1 else 20 + (_PLOT_HEIGHT + _PLOT_GAP) * len(by_model)
     x_axis, y_axis = axes.pop("xaxis"), axes.pop("yaxis")

@@ -84,7 +84,7 @@ def parallel_coordinates(
 
 def _shares_of_best(run: Run) -> np.ndarray:
     """A first timing may be lower than the winner's, and then counts as equal to it."""
-    return np.minimum(np.nan_to_num(run.best_s / style.latencies_s(run)), 1)
+    return np.nan_to_num(np.divide(run.best_s, style.latencies_s(run))).clip(max=1)
 
 
 def _hints(run: Run, names: list[str]) -> list[str]:

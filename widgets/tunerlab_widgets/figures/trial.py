@@ -39,7 +39,7 @@ def account(source: Any, position: int | None = None) -> Data:
     traces = []
     for name, times, colour in series:
         percents = (100 * np.r_[times, times.sum()]).round(1)
-        trace = {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}}
+        trace: Data = {"type": "bar", "orientation": "h", "name": name, "marker": {"color": colour}}
         trace |= {"x": percents, "y": list(range(len(percents))), "cliponaxis": False}
         trace |= {"texttemplate": "%{x:,.0f}", "textposition": "outside", "constraintext": "none"}
         traces.append(trace | {"textfont": {"size": 10}, "hoverinfo": "skip"})

@@ -107,7 +107,7 @@ def cmat(answer: Function) -> str:
         lambda s, t, base_s, base_t: (base_s / s * base_t / t - 1) * 100,
         [(50, 1.25, 100, 1), (3, 2, 4, 3)],
         {
-            "It gives 0 whatever the runs were.": lambda *_: 0,
+            "It gives 0 whatever the runs were.": lambda s, t, bs, bt: 0,
             "That is a fraction. Give it in per cent.": lambda s, t, bs, bt: bs / s * bt / t - 1,
             "The 1 has not been taken off, so a method that gains nothing would score 100.": (
                 lambda s, t, bs, bt: bs / s * bt / t * 100

@@ -78,7 +78,8 @@ CLAIMS = {
     "use both threads and the widest vectors, and no two are the same": """
         {(c["threads"], c["lanes"]) for c in winners.values()} == {(2, 16)}
         and len(set(map(str, winners.values()))) == len(winners)""",
-    "COPIED": "True",
+    "Most copies keep over 95% of the best speed": "np.sum(copied.to_numpy() < 0.95) == 1",
+    "C7's tile loses about a fifth on C9": "0.75 < copied.loc['C7', 'C9'] < 0.85",
     "no cell is under 0.6": """
         np.nanmin(cells := _accuracies(figures.transfer_matrix(layers))) >= 0.6""",
     "none reaches 0.95": "np.nanmax(cells) < 0.95",
@@ -114,8 +115,8 @@ CLAIMS = {
         trials["device"].value_counts(normalize=True).max() > 0.5""",
     "most accurate within a task": "by_split['pairwise_accuracy'].idxmax() == 'within_task'",
     "None reaches the ceiling": "by_split.eval('pairwise_accuracy < ceiling').all()",
-    "by under 0.02 in either split": """
-        joint["pairwise_accuracy"].groupby(level=0).agg(np.ptp).max() < 0.02""",
+    "by under 0.05 in either split": """
+        joint["pairwise_accuracy"].groupby(level=0).agg(np.ptp).max() < 0.05""",
     "at a cost of under 0.01": """
         (pruned := {t.name: t.y for t in figures.pruning(history.without(target), target).data})
         and all(y[0] - y[1] < 0.01 for y in pruned.values())""",

@@ -32,7 +32,8 @@ def recorded_space(position):
 def test_the_causes_add_up_to_the_analytic_cost(make):
     batch = Candidates.spread_over(space := make(), 12)
     totals = [sum(cycles_by_cause(space, config).values()) for config in batch]
-    np.testing.assert_allclose(totals, np.exp2(batch.features("cost")[:, 0]), rtol=1e-4)
+    # The features come from the joint plan of many configs, which is not quite each one's own.
+    np.testing.assert_allclose(totals, np.exp2(batch.features("cost")[:, 0]), rtol=2e-3)
 
 
 def test_a_known_fault_is_the_largest_loss():

@@ -8,7 +8,7 @@ from tvm_functions import matmul, softmax
 import tunerlab as tl
 from tunerlab.inspection import knobs
 from tunerlab.operators import auxiliary
-from tunerlab.spaces.functions.describing import as_module, describe
+from tunerlab.spaces.functions.describing import describe
 from tunerlab.spaces.registry import space_for
 from tunerlab.targets import cpus, gpus
 
@@ -22,16 +22,12 @@ def undescribed(space):
 
 def padded_convolution():
     x, w = te.placeholder((1, 8, 14, 14), name="x"), te.placeholder((16, 8, 3, 3), name="w")
-    return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1)])
+    return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, (1, 1), 1)])
 
 
 def two_products():
     a, b, c = (te.placeholder((1, 32, 32), name=name) for name in "abc")
     return te.create_prim_func([a, b, c, topi.nn.batch_matmul(topi.nn.batch_matmul(a, b), c)])
-
-
-def function(make):
-    return describe(as_module(make()), None)
 
 
 @pytest.mark.parametrize("hardware", [CPU, GPU], ids=["cpu", "gpu"])
@@ -42,7 +38,7 @@ def function(make):
         lambda: tl.ops.batch_matmul(4, 32, 32, 64),
         lambda: tl.catalogue.RESNET18["C6"],
         *(
-            lambda make=make: function(make)
+            lambda make=make: describe(make())
             for make in (matmul, softmax, padded_convolution, two_products)
         ),
     ],

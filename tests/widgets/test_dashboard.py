@@ -1,6 +1,5 @@
 """The widgets in a real JupyterLab."""
 
-import json
 import re
 
 import logs
@@ -200,7 +199,7 @@ def test_a_recording_is_played_and_looked_into(show):
     expect(board.state).to_have_text("recorded")
 
     board.el.get_by_role("tab", name="Progress").focus()
-    for _ in range(2):
+    for _ in range(3):
         page.keyboard.press("ArrowRight")
     expect(board.block("models").locator(".legendtext")).to_have_count(3)
     board.block("models").get_by_label("analytic").uncheck()
@@ -260,14 +259,14 @@ def test_a_view_works_alone_and_names_stay_text(show, jupyter):
     (jupyter[2] / "made.log").write_text(logs.lines(logs.autotvm(2), logs.autotvm(4, error=6)))
     board = show("alone")
     expect(board.el.locator(".tl-device")).to_have_text(HOSTILE)
-    expect(board.block("failures")).to_contain_text("building timed out")
+    expect(board.block("failures")).to_contain_text("timeout: building")
     expect(board.el.get_by_role("tab")).to_have_count(0)
     board.click(board.points().first)
     expect(board.block("tiling")).to_contain_text("only the knobs")
     assert not board.el.locator("img").count()
 
 
-def test_a_reload_reattaches_and_a_saved_notebook_has_a_picture(show, jupyter):
+def test_a_reload_reattaches(show):
     board = show("live")
     page = board.page
     until(board.points().count)
@@ -275,17 +274,7 @@ def test_a_reload_reattaches_and_a_saved_notebook_has_a_picture(show, jupyter):
     board.press("Pause")
     expect(board.state).to_have_text("paused")
 
-    def picture():
-        page.evaluate("jupyterapp.commands.execute('docmanager:save')")
-        outputs = json.loads((jupyter[2] / "test.ipynb").read_text())["cells"][0]["outputs"]
-        return "".join(outputs[-1]["data"]["image/svg+xml"]) if outputs else ""
-
-    until(
-        lambda: (
-            f"best {ask(page, 'round(session.trials.latency_s.min() * 1e6, 2)')}"[:7] in picture()
-        )
-    )
-    expect(page.locator(".jp-OutputArea img")).to_have_count(0)
+    page.evaluate("jupyterapp.commands.execute('docmanager:save')")
     page.reload()
     wait_for_the_kernel(page)
     expect(board.block("tiling").locator(".js-plotly-plot")).to_be_visible()

@@ -38,6 +38,6 @@ def test_a_failed_export_says_what_to_do(figure, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"end its name in \.svg or \.pdf"):
         figure.write_image(tmp_path / "why")
     monkeypatch.setitem(sys.modules, "kaleido", None)
-    with pytest.raises(ImportError, match=r"tunerlab\[export\]"):
+    with pytest.raises(ImportError, match=r"pip install kaleido"):
         figure.write_image(tmp_path / "why.svg")
     assert not list(tmp_path.iterdir())

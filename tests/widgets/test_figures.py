@@ -86,7 +86,7 @@ def test_progress_shows_the_trials(start):
     speeds = operator.flops / 1e9 / session.trials["latency_s"]
     assert list(lines["Trial"].y) == pytest.approx(list(speeds))
     assert lines["Best so far"].y[-1] == pytest.approx(speeds.max())
-    baseline_s = min(ranking.baseline_s for ranking in session.journal.contents.rankings)
+    baseline_s = session.summary().baseline_s
     assert lines["PyTorch"].y[0] == pytest.approx(operator.flops / 1e9 / baseline_s)
 
 
@@ -156,9 +156,9 @@ def test_a_board_of_one_task_shows_and_steers_that_task(model):
     task = model.task(1)
     board = Board(task, list(tabs.TABS), synchronous=True)
     assert [run.task.name for run in board.state.runs] == [task.task_name]
-    assert board.page({})["tabs"] == list(tabs.TABS)
-    board.state.call("restrict")
-    assert board.state.script == [f"session.task({task.task_name!r}).restrict()"]
+    assert board.page({})["tabs"] == [name for name in tabs.TABS if name != "Runs"]
+    board.state.session.restrict()
+    assert board.page({})["script"].endswith(f"session.task({task.task_name!r}).restrict()")
     assert model.journal.contents.events[-1]["task"] == task.task_name
 
 

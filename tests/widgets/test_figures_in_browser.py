@@ -192,7 +192,7 @@ def test_knobs_explain_themselves_on_hover_and_focus(show):
         expect(hint).to_contain_text("The rows of the register tile")
         expect(hint).to_be_visible()
     expect(board.block("parallel").locator(".xtick text").first).to_be_visible()
-    expect(board.block("size").get_by_role("row", name="unroll")).to_have_text("unroll1")
+    expect(board.block("size")).to_contain_text("Recorded values")
     expect(board.block("heat").locator(".colorbar")).to_have_count(1)
     expect(board.block("map").locator(".xtitle")).to_contain_text(
         re.compile(r"Further right: (larger|smaller|\w+ =) \w+")

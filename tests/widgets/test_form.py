@@ -87,7 +87,7 @@ def test_a_template_is_raced_after_a_mistake(show, tmp_path):
     board.set("Tune", menu.locator("option", has_text="mine: doubling").get_attribute("value"))
     board.set("Run", "a race")
     board.set("Trials", 3)
-    board.el.get_by_label("no prior knowledge").uncheck()
+    board.el.get_by_label("from scratch").uncheck()
     board.press("Start")
     expect(board.state).to_have_text("finished")
     expect(board.el.locator(".tl-statistics")).to_contain_text(ask(board.page, "race.winner"))

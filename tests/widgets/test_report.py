@@ -117,8 +117,7 @@ def test_a_reports_clicks_brushes_menus_and_sliders_work(many):
 
         step = board.el.get_by_label("Step", exact=True)
         step.press("ArrowRight")
-        expect(step).not_to_have_value(re.compile("^[01]$"))
-        expect(board.block("tiling")).to_contain_text("goes to the nearest")
+        expect(board.block("tiling")).to_contain_text(re.compile(r"Step [1-9]\d* of"))
 
         board.tab("Predictions", "predictions")
         board.set("Round", 1)

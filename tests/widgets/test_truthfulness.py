@@ -170,11 +170,11 @@ def test_264_runs_are_filtered_sorted_picked_and_set_side_by_side(show):
     expect(board.block("run")).to_contain_text("of 264")
     board.tab("Runs")
     expect(runs).to_contain_text("Rows 1 to 20 of 264.")
-    board.set("Filter", "K3 sse")
+    board.set("Filter", "K3 avx2")
     expect(runs).to_contain_text("that match, of 264 in all")
     runs.get_by_role("button", name="Best").click()
     expect(runs.locator("th", has_text="Best \N{BLACK UP-POINTING TRIANGLE}")).to_be_visible()
-    matching = "(r for r in board._board.state.runs if 'k3' in r.label and 'sse' in r.label)"
+    matching = "(r for r in board._board.state.runs if 'k3' in r.label and 'avx2' in r.label)"
     fastest = ask(page, f"min({matching}, key=lambda r: r.best_s).task.name")
     runs.locator("td:first-child button").first.click()
     expect(board.el.locator(".tl-task")).to_have_text(fastest)

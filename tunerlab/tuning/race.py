@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 DEFAULT_METHODS: dict[str, dict[str, Any]] = {
     "the default": {},
-    "no prior knowledge": {"cost_model": "gaussian_process", "history": False},
+    "from scratch": {"cost_model": "gaussian_process", "history": False},
     "random search": {"strategy": "random"},
 }
 DEFAULT_TRIALS = 48

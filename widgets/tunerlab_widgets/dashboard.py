@@ -46,6 +46,9 @@ class Dashboard(anywidget.AnyWidget):
         self._board = Board(source, self._tabs, site=site)
         comm_id = uuid.uuid4().hex
         super().__init__(model_id=comm_id, comm_id=comm_id)
+        # ipykernel would take each request to the subshell that last sent a page, which may be
+        # running a cell, or have gone with a reload.
+        self.comm._reply_subshell_for = None
         self._push_after = time.monotonic() + _FIRST_REQUEST_S
         self._pusher: threading.Thread | None = None
         self._output = CellOutput(self, self._board)
@@ -103,7 +106,7 @@ class Dashboard(anywidget.AnyWidget):
                 cpu.announce_drawing(self, _SETTLING_S)
             case "plotly":
                 cpu.announce_drawing(self, _DRAWING_S)
-                self._send_plotly(request.get("id"))
+                self._send_plotly(request.get("ticket"))
             case _:
                 cpu.announce_drawing(self, _DRAWING_S)
                 self._send_page(request)
@@ -116,17 +119,17 @@ class Dashboard(anywidget.AnyWidget):
         poll_s = page["poll_ms"] / 1e3
         self._push_after = time.monotonic() + poll_s + _LATE_REQUEST_S
         cpu.announce_request(self, arrived + poll_s - time.monotonic())
-        reply, buffers = {"id": request.get("id")}, [assets.to_json(page)]
+        reply, buffers = {"ticket": request.get("ticket")}, [assets.to_json(page)]
         if download := self._board.state.results.take_download():
             reply["download"], contents = download
             buffers.append(contents)
         self.send(reply, buffers)
         self._start_pushing()
 
-    def _send_plotly(self, request_id: str | None) -> None:
+    def _send_plotly(self, ticket: str | None) -> None:
         Dashboard._plotly_was_sent = True
         script = (files("plotly") / "package_data" / "plotly.min.js").read_bytes()
-        self.send({"id": request_id, "plotly": True}, [script])
+        self.send({"ticket": ticket, "plotly": True}, [script])
 
     def _start_pushing(self) -> None:
         if self._board.state.is_active and not (self._pusher and self._pusher.is_alive()):
@@ -160,7 +163,7 @@ class Dashboard(anywidget.AnyWidget):
         if not Dashboard._plotly_was_sent:
             self._send_plotly(None)
         page = self._board.page(drawn)
-        self.send({"id": "push"}, [assets.to_json(page)])
+        self.send({"ticket": "push"}, [assets.to_json(page)])
         return {block["id"]: block.get("version") for block in page["blocks"]}
 
 

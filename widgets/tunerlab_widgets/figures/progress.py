@@ -102,7 +102,7 @@ def _trial_points(axes: _Axes, selected: np.ndarray | None, colour: str) -> list
         failed_y = np.where(ok, np.nan, 0 if axes.shows_speed else 1.5 * y[ok].max(initial=1e-3))
         drawn, marker = style.visible(x, failed_y), {"color": style.RED, "symbol": "x"}
         traces.append(style.points(run, "Failed", drawn, x, failed_y, selected, **marker))
-    if run.decider and run.best is not None:
+    if run.decider and run.best is not None and not run.is_replay:
         ring = {"color": style.GREY, "symbol": "circle-open", "size": 16, "line": {"width": 2}}
         name = f"Winner, timed again at {style.duration(run.best_s)}"
         traces.append(style.line(name, x[[run.best]], y[[run.best]], style.GREY) | style.NO_HOVER)

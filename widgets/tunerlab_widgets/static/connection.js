@@ -63,17 +63,17 @@ function download(name, data) {
 function connect(model, signal, onPush) {
   const waiting = new Map([["push", onPush]]);
   const receive = (reply, [data, file] = []) => {
-    if (reply.download && waiting.has(reply.id)) download(reply.download, file);
-    waiting.get(reply.id)?.(reply.plotly ? null : JSON.parse(decoder.decode(data)));
+    if (reply.download && waiting.has(reply.ticket)) download(reply.download, file);
+    waiting.get(reply.ticket)?.(reply.plotly ? null : JSON.parse(decoder.decode(data)));
   };
   model.on("msg:custom", receive);
   signal.addEventListener("abort", () => model.off("msg:custom", receive));
   return (request) => {
-    const id = Math.random().toString(36);
+    const ticket = Math.random().toString(36);
     return new Promise((resolve) => {
-      waiting.set(id, resolve);
-      if (!signal.aborted) post(model, { ...request, id });
-    }).finally(() => waiting.delete(id));
+      waiting.set(ticket, resolve);
+      if (!signal.aborted) post(model, { ...request, ticket });
+    }).finally(() => waiting.delete(ticket));
   };
 }
 

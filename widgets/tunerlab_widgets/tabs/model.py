@@ -29,9 +29,12 @@ def tab(state: State, page: Page) -> None:
     block.show(figures.end_to_end.data, session)
 
     block = page.block("tasks", "Tasks", wide=True)
-    positions = [i for i, each in enumerate(state.runs) if _is_of(each, session)]
+    # A dashboard that was given one task has no run of the others.
+    positions = {r.task.name: i for i, r in enumerate(state.runs) if _is_of(r, session)}
     if session.workload.tasks:
-        _weight_controls(state, block, positions)
+        _weight_controls(
+            state, block, [positions.get(name) for name in WholeModel(session).task_names]
+        )
     block.show(_tasks, session, positions, state.position, pace="live")
 
     page.block("layers", "Time by layer", wide=True).show(figures.layers.data, session)
@@ -41,10 +44,11 @@ def _is_of(run: Run, session: Any) -> bool:
     return run.session is not None and run.session.root is session
 
 
-def _weight_controls(state: State, block: Block, positions: list[int]) -> None:
+def _weight_controls(state: State, block: Block, positions: list[int | None]) -> None:
     """The Task field is the chosen run, which the other tabs show."""
     if isinstance(number := block.entered("Task"), int):
-        state.choose_run(positions[min(max(number, 1), len(positions)) - 1])
+        wanted = positions[min(max(number, 1), len(positions)) - 1]
+        state.choose_run(state.position if wanted is None else wanted)
     block.reset("Task")
     block.number("Task", positions.index(state.position) + 1, 1, len(positions))
     hint = "A task's claim on the budget, against 1 for the others. With 0 it is left alone."
@@ -57,20 +61,23 @@ def _weight_controls(state: State, block: Block, positions: list[int]) -> None:
     block.button("All alike", partial(session.weigh, {"*": 1}), refusal)
 
 
-def _tasks(session: Any, positions: list[int], chosen: int) -> Body:
+def _tasks(session: Any, positions: dict[str, int], chosen: int) -> Body:
     model = WholeModel(session)
     if not (tasks := model.task_rows()):
         raise EmptyError("This model has no dense layer, convolution or product to tune.")
     rows = []
-    for number, (position, task) in enumerate(zip(positions, tasks, strict=True), 1):
+    for number, task in enumerate(tasks, 1):
         count, best, total = task["count"], "-", "-"
         if latency_s := task["latency_s"]:
             best, total = style.duration(latency_s), style.duration(count * latency_s)
-        link = Cell(f"{number}. {task['task']}", {"ask": "run", "run": position})
+        opens = (
+            {"ask": "run", "run": positions[name]} if (name := task["task"]) in positions else None
+        )
+        link = Cell(f"{number}. {name}", opens)
         layers = _layers(list(map(model.layer_title, task["layers"])))
         rows.append([link, layers, f"{task['weight']:g}", task["trials"], best, total])
     head = ["Task", "Layers", "Weight", "Trials", "Best", "All its layers"]
-    return table(head, rows, [position == chosen for position in positions])
+    return table(head, rows, [positions.get(task["task"]) == chosen for task in tasks])
 
 
 def _layers(titles: list[str]) -> Cell:

@@ -45,11 +45,12 @@ def _outcome(run: Run, position: int) -> str:
         return f"{trial.status}: {trial.error or 'no cause was given'}"
     timing = f"{trial.origin.capitalize()} at {style.duration(trial.latency_s)}"
     best = style.duration(run.best_s)
-    if position == run.best and run.decider:
+    is_retimed = run.decider and not run.is_replay
+    if position == run.best and is_retimed:
         return f"The winner, timed again at {best}. {timing} during the search."
     if position == run.best:
         return f"{timing}, the fastest so far."
-    if not run.decider:
+    if not is_retimed:
         return f"{timing}, {trial.latency_s / run.best_s:.2f} times the fastest."
     sentence = f"{timing}, {trial.latency_s / run.best_s:.2f} times the winner's {best}."
     if trial.latency_s < run.best_s:

@@ -11,7 +11,7 @@ dependencies:
   - filelock>=3.13
   - ipywidgets>=8.1
   - jupyterlab>=4.4
-  - numpy>=2
+  - numpy>=2,<2.6
   - orjson>=3.10
   - pandas>=2.2
   - plotly>=6

@@ -22,7 +22,7 @@ def undescribed(space):
 
 def padded_convolution():
     x, w = te.placeholder((1, 8, 14, 14), name="x"), te.placeholder((16, 8, 3, 3), name="w")
-    return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, (1, 1), 1)])
+    return te.create_prim_func([x, w, topi.nn.conv2d_nchw(x, w, 1, 1, 1)])
 
 
 def two_products():

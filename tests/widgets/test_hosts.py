@@ -72,7 +72,7 @@ def test_a_saved_notebook_reopens_to_pictures(tmp_path, monkeypatch):
             wait_for_the_kernel(page)
             failed_widgets = page.get_by_text("Error displaying widget")
             expect(failed_widgets).to_have_count(2 if name == "test" else 0)
-            expect(page.locator(".js-plotly-plot")).to_be_visible()
+            expect(page.locator(".jp-RenderedPlotly :is(img, svg):visible").first).to_be_visible()
             expect_pictures(page)
 
     assert "Best latency" in "".join(notebook["cells"][2]["outputs"][-1]["data"]["image/svg+xml"])

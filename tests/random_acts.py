@@ -157,15 +157,18 @@ def _check_script(script, folder):
     )
     assert again.returncode == 0, (again.stderr, script)
     repeated = [line for line in again.stdout.splitlines() if re.match(r"session\.", line)]
-    assert _merged(repeated) == _merged(acts), (script, again.stdout)
+    (ours, count), (theirs, their_count) = _merged(acts), _merged(repeated)
+    # The new search may have come upon a config by itself, before the script asks for it.
+    expected = [act for act in ours if act in theirs or ".measure(" not in act[1]]
+    assert (theirs, their_count) == (expected, count), (script, again.stdout)
 
 
 def _merged(acts):
     """Return each act but a stop, with the number of trials that came before it."""
     merged, count = [], 0
     for act in acts:
-        if steps := re.fullmatch(r"session\.step\(trials=(\d+)\)", act):
-            count += int(steps[1])
+        if steps := re.fullmatch(r"session\.step\(until=(\d+)\)", act):
+            count = int(steps[1])
         elif act != "session.stop()":
             merged.append((count, act))
     return merged, count

@@ -32,6 +32,7 @@ def test_a_live_race_is_stored_and_compiled_and_no_clock_counts_the_others_turns
     race = tl.race(layer, (x,), methods, trials=4, path=tmp_path)
     race.wait()
     assert not any("wait" in session.clock.phases for session in race.values())
+    assert race.standings.eval("latency_s * speedup").std() < 1e-12  # one timing of PyTorch
     assert_matches(race.compile(fallback=False)(x), layer(x))
     assert [(run.title, len(run)) for run in runs(tmp_path)] == [("one-two", 4), ("random", 4)]
     assert not workers()

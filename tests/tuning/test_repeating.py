@@ -48,10 +48,11 @@ def test_the_same_call_keeps_added_budget_and_chosen_plug_ins(task, tmp_path):
 def test_a_step_of_so_many_trials_ignores_the_budget(task):
     session = tl.start(task, device=tl.Replay(task), trials=3, paused=True)
     assert (session.state, len(session.trials)) == ("paused", 0)
-    session.step(trials=21)
+    session.step(until=21)
+    session.step(until=5)
     assert (session.state, len(session.trials)) == ("paused", 21)
-    with pytest.raises(ValueError, match="trials=0"):
-        session.step(trials=0)
+    with pytest.raises(ValueError, match="until=-1"):
+        session.step(until=-1)
     session.stop()
 
 
@@ -73,11 +74,11 @@ def test_the_script_repeats_each_act_after_as_many_trials(start, tmp_path, is_st
         session.restrict(tile_m=999)
     session.measure({"tile_m": 1, "unroll": 2})
     session.configure(cost_model="analytic")
-    session.step(trials=2)
+    session.step(until=6)
     session.stop()
     script = (tl.open(path) if is_stored else session).script()
     assert [act.partition("(")[0].removeprefix("session.") for act in acts(script)] == [
-        *["restrict", "step", "stop", "restrict", "measure", "configure", "step", "stop"]
+        *["restrict", "step", "stop", "restrict", "measure", "step", "configure", "step", "stop"]
     ]
     assert "strategy='random'" in script
     assert acts(run(script, tmp_path)) == acts(script)

@@ -114,7 +114,10 @@ def test_confining_can_be_undone_and_never_ends_the_session(show):
 def test_every_mark_and_every_line_of_the_script_is_there(show):
     board = show("replay")
     expect(board.state).to_have_text("finished")
-    ask(board.page, "[session.step(trials=4) or session.restrict() for _ in range(30)] and 0")
+    ask(
+        board.page,
+        "[session.step(until=34 + 4 * i) or session.restrict() for i in range(30)] and 0",
+    )
     expect(board.el.locator(".tl-script")).to_contain_text("65 lines")
     board.set("By", "trial")
     until(lambda: board.figure("progress", "plot.layout.shapes.length") == 31)

@@ -29,6 +29,7 @@ class AccuracyMatrix(NamedTuple):
     tasks: list[Task]
     accuracy: np.ndarray
     left_out: int  # the further tasks that could have been among them
+    unlike: int  # the devices on which the operator has quite other knobs
 
 
 class Slowdowns(NamedTuple):
@@ -86,8 +87,10 @@ def accuracy_matrix(history: Any, target: Task | None = None) -> AccuracyMatrix:
     if target is None and usable:
         target = usable[0]
     tasks = [task for task in usable if target is not None and task.operator == target.operator]
+    of_operator = len(tasks)
     if target is not None:
         tasks = [task for task in tasks if sources.applies(task.space, target.space)]
+    unlike = of_operator - len(tasks)
     if len(tasks) == 1:
         (only,) = tasks
         tasks += [t for t in usable if t is not only and sources.applies(t.space, only.space)]
@@ -98,7 +101,7 @@ def accuracy_matrix(history: Any, target: Task | None = None) -> AccuracyMatrix:
         [np.nan if source is task else _accuracy([source.measured], task) for task in tasks]
         for source in tasks
     ]
-    return AccuracyMatrix(tasks, np.array(accuracy), len(others))
+    return AccuracyMatrix(tasks, np.array(accuracy), len(others), unlike)
 
 
 def pruned_accuracy(history: Any, target: Task, shares: Sequence[float]) -> dict[str, list[float]]:

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import AbstractContextManager
+from numbers import Integral
 from typing import Any
 
 from tunerlab.core.budget import Budget, Clock
@@ -84,10 +85,12 @@ class RunControl:
         """End the session and name the winner. It keeps its results, and can be resumed."""
         self._driver.interrupt("stop", wait)
 
-    def step(self, *, trials: int | None = None, wait: bool = True) -> None:
-        """Measure one batch, or so many `trials`, whatever the budget, and pause."""
-        count = Budget.of(None, trials).trials
-        self._driver.step(count and self._trial_count + count)
+    def step(self, *, until: int | None = None, wait: bool = True) -> None:
+        """Whatever the budget, measure one batch, or `until` there are so many trials; pause."""
+        if until is not None and not (isinstance(until, Integral) and until >= 0):
+            raise ValueError(f"until={until!r}: expected a number of trials")
+        if until is None or until > self._trial_count:
+            self._driver.step(until)
         if wait:
             self.wait()
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Literal
 
 from tunerlab.core import background, heap
@@ -258,7 +259,9 @@ class Driver:
         if is_step:
             until = self._step_until
             limit = None if until is None else max(until - done, 1)
-            reason = scheduler.run_round(limit, spent, lambda: self._request == "stop")
+            measure = partial(scheduler.run_round, limit, spent, lambda: self._request == "stop")
+            if (reason := measure()) and until:  # a strategy that has settled may start afresh
+                reason = measure()
             with self._changed:
                 if self._request == "step" and scheduler.trial_count >= (until or 0):
                     self._request = "pause"

@@ -5,16 +5,20 @@ from __future__ import annotations
 import copy
 import math
 import re
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tunerlab.core import background
 from tunerlab.core.call_site import CallSite
+from tunerlab.measure.interface import DeviceLostError
 from tunerlab.runtime.compiled import Compiled
 from tunerlab.search import registry
+from tunerlab.tuning import final
 from tunerlab.tuning.api import start
 from tunerlab.tuning.options import SearchOptions
 from tunerlab.tuning.session import Session
@@ -59,7 +63,7 @@ def race(
             session = start(workload, example_inputs, path=folder, paused=True, **shared | keywords)
             on_error.callback(session.stop)
             session.label, session.clock.counts_waiting = label, False
-            session.call_site = site and site_of_entrant(site, label, keywords)
+            session.call_site = site and _site_of_entrant(site, label, keywords)
             sessions[label] = session
             if session.workload.module is not None:  # so that a model is traced only once
                 workload = session.workload
@@ -70,7 +74,7 @@ def race(
     return started
 
 
-def site_of_entrant(site: CallSite, label: str, keywords: Mapping[str, Any]) -> CallSite:
+def _site_of_entrant(site: CallSite, label: str, keywords: Mapping[str, Any]) -> CallSite:
     """Return the call of `start` that a call of `race` comes to for one entrant."""
     methods = site.arguments.get("methods")
     arguments = {
@@ -110,10 +114,39 @@ def _folder_name(label: str) -> str:
 
 
 class Race(Mapping[str, Session]):
-    """The sessions of `tl.race`, by label. Its controls act on them all."""
+    """The sessions of `tl.race`, by label. Its controls act on them all.
+
+    When all have ended, their winners are timed again in turns.
+    """
 
     def __init__(self, sessions: Mapping[str, Session]) -> None:
         self._sessions = dict(sessions)
+        self._finals: list[threading.Event] = []  # one for each request, set when it is dealt with
+        self._final_lock = threading.Lock()
+        self._final_after: list[int] = []  # each entrant's count of events at the latest final
+
+    def _hold_final_when_ended(self) -> None:
+        done = threading.Event()
+        self._finals = [*(event for event in self._finals if not event.is_set()), done]
+
+        def watch() -> None:
+            try:
+                for session in self.values():
+                    with suppress(Exception):  # `wait` raises a plug-in's error to its caller
+                        session.wait()
+                with self._final_lock, suppress(DeviceLostError, OSError):
+                    counts = [len(session.journal.contents.events) for session in self.values()]
+                    if counts != self._final_after and not any(s.active for s in self.values()):
+                        self._final_after = counts
+                        final.hold(list(self.values()))
+            finally:
+                done.set()
+
+        background.start(watch)
+
+    @property
+    def _is_settled(self) -> bool:
+        return all(event.is_set() for event in self._finals)
 
     def __getitem__(self, label: str) -> Session:
         return self._sessions[label]
@@ -132,11 +165,12 @@ class Race(Mapping[str, Session]):
     def state(self) -> str:
         """The first of "running", "paused", "failed", "stopped" and "finished" that any is."""
         order = ("running", "paused", "failed", "stopped", "finished")
-        return min((session.state for session in self.values()), key=order.index)
+        state = min((session.state for session in self.values()), key=order.index)
+        return state if self._is_settled else "running"
 
     @property
     def active(self) -> bool:
-        return any(session.active for session in self.values())
+        return not self._is_settled or any(session.active for session in self.values())
 
     @property
     def progress(self) -> float:
@@ -152,12 +186,13 @@ class Race(Mapping[str, Session]):
     def stop(self, *, wait: bool = True) -> None:
         for session in self.values():
             session.stop(wait=False)
+        self._hold_final_when_ended()
         if wait:
             self.wait()
 
-    def step(self, *, trials: int | None = None, wait: bool = True) -> None:
+    def step(self, *, until: int | None = None, wait: bool = True) -> None:
         for session in self.values():
-            session.step(trials=trials, wait=False)
+            session.step(until=until, wait=False)
         if wait:
             self.wait()
 
@@ -167,12 +202,17 @@ class Race(Mapping[str, Session]):
         going_on = [s for s in self.values() if adds or s.active or s.progress < 1]
         for session in going_on or self.values():
             session.resume(seconds=seconds, trials=trials)
+        self._hold_final_when_ended()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Return True once all have ended or paused, or False after `timeout` seconds."""
         end = time.monotonic() + (math.inf if timeout is None else timeout)
         try:
-            return all(s.wait(max(end - time.monotonic(), 0)) for s in self.values())
+            if not all(s.wait(max(end - time.monotonic(), 0)) for s in self.values()):
+                return False
+            while not self._is_settled and time.monotonic() < end:
+                time.sleep(0.02)
+            return self._is_settled
         except KeyboardInterrupt:
             self.stop()
             raise

@@ -22,7 +22,6 @@ class Act(NamedTuple):
     events: int
     trials: int
     statement: str
-    new_trials: int = 0  # that the statement itself measures
 
     @classmethod
     def now(cls, journal: Journal, statement: str) -> "Act":
@@ -35,15 +34,15 @@ def statements(
 ) -> list[str]:
     """Return the statements that repeat a session in a new process, under the name `variable`."""
     contents = journal.contents
-    acts = [*other_acts, *_acts(contents, variable)]
+    acts = [*_acts(contents, variable), *other_acts]
     last = Act.now(journal, "")
     script, done = _start(contents, journal.folder, site, variable, last.trials), 0
     for act in (*sorted(acts, key=lambda act: act.events), last):
         if act.trials > done:
-            script.append(f"{variable}.step(trials={act.trials - done})")
+            script.append(f"{variable}.step(until={act.trials})")
         if act.statement:
             script.append(act.statement)
-        done = max(done, act.trials) + act.new_trials
+        done = max(done, act.trials)
     return script
 
 
@@ -120,7 +119,7 @@ def _acts(contents: Contents, variable: str) -> Iterator[Act]:
                 yield Act(number, count, format_call(f"{variable}.weigh", event["weights"]))
             case "hand" if count:
                 config = contents.trials_on(device)[count - 1].config
-                yield Act(number, count - 1, format_call(f"{target}.measure", config), 1)
+                yield Act(number, count - 1, format_call(f"{target}.measure", config))
             case "sweep" if count:
                 yield Act(number, count, f"{target}.sweep()")
             case "end" if count:

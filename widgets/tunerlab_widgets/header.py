@@ -144,6 +144,8 @@ def _race_head(race: Any) -> Head:
     head = {"state": race.state, "progress": race.progress, "statistics": statistics}
     failed = (f"{label} failed: {s.reason}." for label, s in race.items() if s.state == "failed")
     note = "They take turns on the device." if race.state == "running" else ""
+    if race.state == "running" and not any(session.active for session in race.values()):
+        note = "Their winners are being timed again, in turns."
     title = f"A race of {len(race)} on {race[leader['label']].workload.name}"
     return head | {"task": title, "note": " ".join([note, *failed]).strip()}
 
@@ -153,7 +155,7 @@ def _model_head(session: Any) -> Head:
     tuned_tasks, all_tasks, _ = summary.tasks
     statistics: list[Statistic] = [
         ("Tasks tuned", _out_of(tuned_tasks, all_tasks)),
-        ("Compiled, against PyTorch", _factor(summary.speedup)),
+        ("Against PyTorch", _factor(summary.speedup)),
         ("Trials", _out_of(sum(summary.statuses.values()), _totals(session).trials)),
     ]
     head = _with_progress(session, statistics, _why_it_ended(summary))
@@ -187,7 +189,7 @@ def _last_written(written_at: float) -> Statistic:
 def _with_progress(session: Any, statistics: list[Statistic], note: str) -> Head:
     progress, elapsed_s = session.progress, session.clock.elapsed_s
     time_left = "-"
-    if progress and session.active and not session.budget.min_gain:
+    if progress:
         time_left = f"{elapsed_s * (1 - progress) / progress:,.0f} s"
     gain = session.expected_gain
     times: list[Statistic] = [
@@ -195,10 +197,10 @@ def _with_progress(session: Any, statistics: list[Statistic], note: str) -> Head
         ("Time left", time_left),
         ("Expected gain", "-" if gain is None else f"{gain:.1%}", _GAIN_HINT),
     ]
-    if session.budget.min_gain:
+    if session.budget.min_gain or not session.active:
         del times[1]
-        if session.active:
-            note += f" It ends once the expected gain is under {session.budget.min_gain:.0%}."
+    if session.budget.min_gain and session.active:
+        note += f" It ends once the expected gain is under {session.budget.min_gain:.0%}."
     if session.is_stopping:
         note = "Stopping. The finalists are being timed again, to name the winner."
     return {

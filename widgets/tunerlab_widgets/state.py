@@ -168,7 +168,8 @@ class State:
     @property
     def is_changing(self) -> bool:
         """Whether a session is running, a recording is playing or a log has just changed."""
-        is_running = any(session.state == "running" for session in self.sessions)
+        steered = (*self.sessions, *filter(is_race, self._parts))
+        is_running = any(each.state == "running" for each in steered)
         return is_running or self.playback.is_playing or time.monotonic() < self._changing_until
 
     @property

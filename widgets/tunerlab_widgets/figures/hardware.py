@@ -49,9 +49,12 @@ def _short_names(devices: Any) -> dict[str, str]:
     }
 
 
-def _log_axis(title: str) -> Data:
-    """Return an axis whose ticks Plotly chooses, as it may span a factor of two or of a million."""
-    return style.axis(title, type="log", minorloglabels="complete", nticks=6, tickangle=0)
+def _log_axis(title: str, traces: list[Data], name: str) -> Data:
+    """Return an axis whose labels have room, whether it spans a factor of two or of a million."""
+    values = np.concatenate([[], *(np.asarray(trace[name], float) for trace in traces)])
+    decades = np.ptp(np.log10(values[values > 0])) if (values > 0).any() else 0
+    spacing = {} if decades < 0.5 else {"dtick": "D2" if decades < 3 else 1}
+    return style.axis(title, type="log", minorloglabels="complete", tickangle=0, **spacing)
 
 
 def _best_trials(name: str, look: Look, device_runs: list[Run], x: Any, y: Any) -> Data:
@@ -126,7 +129,7 @@ def latencies(source: Any, page: int | None = None) -> Data:
     row_height = 8 + 12 * max(label.count("<br>") + 1 for label in labels)
     return style.figure(
         traces,
-        _log_axis("Best latency (ms)"),
+        _log_axis("Best latency (ms)", traces, "x"),
         style.categories(labels, range=[len(names) - 0.5, -0.5]),
         style.sentences(sentences),
         height=100 + row_height * len(names),
@@ -286,7 +289,7 @@ def roofline(source: Any) -> Data:
         sentences.append(f"No peak is known for {', '.join(roofless)}.")
     if unrated := len(succeeded) - len(rated):
         sentences.append(f"Not drawn, as the FLOPs are unknown: {style.counted(unrated, 'run')}.")
-    axes = _log_axis("FLOPs a byte"), _log_axis("Best speed (GFLOP/s)")
+    axes = _log_axis("FLOPs a byte", traces, "x"), _log_axis("Best speed (GFLOP/s)", traces, "y")
     return style.figure(traces, *axes, style.sentences(sentences), height=340, showlegend=True)
 
 

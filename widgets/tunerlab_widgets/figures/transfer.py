@@ -75,7 +75,7 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
 
     The tasks are the target's operator on each device or, if there is one device, its relatives.
     """
-    tasks, accuracy, left_out = transfer.accuracy_matrix(history, target)
+    tasks, accuracy, left_out, unlike = transfer.accuracy_matrix(history, target)
     is_across_devices = tasks[0].operator == tasks[1].operator
     labels = [task.device if is_across_devices else _label(task) for task in tasks]
     return style.matrix(
@@ -88,6 +88,9 @@ def transfer_matrix(history: Any, target: tl.Task | None = None) -> Data:
                 "A cell is pairwise accuracy: the share of the target's pairs of configs that a "
                 "model of the source puts in the right order. 0.5 is a guess.",
                 style.thinning(len(tasks), len(tasks) + left_out, "related tasks"),
+                f"Left out, for having other knobs: {style.counted(unlike, 'device')}."
+                if unlike
+                else "",
             ]
         ),
         zmin=0.5,

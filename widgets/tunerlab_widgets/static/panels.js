@@ -7,6 +7,8 @@ const PLOT_CONFIG = {
   toImageButtonOptions: { format: "svg", filename: "tunerlab", width: null, height: null },
 };
 
+const SHORT_CELL = 10; // characters, such as a number and its unit, which stay on one line
+
 function cellOf(cell, send) {
   if (typeof cell === "string") return cell;
   const node = cell.opens
@@ -18,7 +20,10 @@ function cellOf(cell, send) {
 
 function tableOf({ head, rows, marked }, send) {
   const rowOf = (tag, cells, className = "") =>
-    element("tr", { className }, ...cells.map((cell) => element(tag, {}, cellOf(cell, send))));
+    element("tr", { className }, ...cells.map((cell) => {
+      const isShort = (cell.text ?? cell).length <= SHORT_CELL;
+      return element(tag, { className: isShort ? "tl-short" : "" }, cellOf(cell, send));
+    }));
   const body = rows.map((cells, i) => rowOf("td", cells, marked?.[i] ? "tl-marked" : ""));
   return element("table", {}, rowOf("th", head), ...body);
 }

@@ -6,12 +6,12 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 
 import numpy as np
 
 import tunerlab as tl
-from benchmarks.harness import inputs_for, interleaved, verdict
+from benchmarks.harness import verdict
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -188,49 +188,57 @@ def watching(options):
                 page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
 
 
-FIXED = """
-class Fixed:
-    def ask(self, search, count):
-        return search.best(tl.Candidates.spread_over(search.space, 4000), 48)
+SAME_KERNEL = """
+from tvm import s_tir, te
 
-def start(path, seed, is_fixed):
-    fixed = {"strategy": Fixed, "cost_model": "analytic"} if is_fixed else {"seconds": 15}
-    return tl.start(tl.catalogue.RESNET18["C6"], path=path, seed=seed, history=False, **fixed)
+def same_kernel(cfg):  # its knob changes nothing
+    a, b = (te.placeholder((128, 128), name=name) for name in "ab")
+    k = te.reduce_axis((0, 128), "k")
+    c = te.compute((128, 128), lambda i, j: te.sum(a[i, k] * b[k, j], k), name="c")
+    sch = s_tir.Schedule(te.create_prim_func([a, b, c]))
+    i, j, k = sch.get_loops(sch.get_sblock("c"))
+    outer, lanes = sch.split(j, [None, 16])
+    sch.reorder(i, k, outer, lanes)
+    sch.parallel(i)
+    sch.vectorize(lanes)
+    cfg.knob("one", range(100)), cfg.knob("other", range(100))
+    return sch
+
+template = tl.template(same_kernel, lambda a, b: a @ b)
+options = {"strategy": "random", "cost_model": "gaussian_process", "history": False}
+session = tl.start(template, seconds=3600, path="run", **options)
+board = Dashboard(session)
 """
+SPELL_S, PAIRS = 3, 30
 
 
 def disturbance(options):
-    """The same 48 configs, and then the same search, with a dashboard and without, in turns."""
-    cells = "session = start(*arguments)", "Dashboard(start(*arguments))", FIXED
-    ratios, winners = [], {True: [], False: []}
-    with tempfile.TemporaryDirectory() as scratch, notebook(*cells, folder=Path(scratch)) as page:
-
-        def run(is_watched, seed, is_fixed):
-            name = f"{is_watched}-{seed}-{is_fixed}"
-            ask(page, f"globals().update(arguments={(name, seed, is_fixed)!r})")
-            run_cell(page, 1 + is_watched)
-            journal = Path(scratch) / name / "journal.jsonl"
-            while not (journal.exists() and '"name": "end"' in journal.read_text()[-300:]):
-                time.sleep(0.5)
-            page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
-            return tl.open(journal)
-
-        run_cell(page, 3)
-        for seed, order in enumerate([(True, False), (False, True)] * 2):
-            same = {w: run(w, seed, True).trials["latency_s"] for w in order}
-            ratios += (times := same[True] / same[False]).tolist()
-            print("     quantiles:", times.quantile([0, 0.1, 0.5, 0.9, 1]).round(2).tolist())
-            for w in order if seed < 2 else ():
-                winners[w].append(run(w, seed, False))
-        calls = {
-            (w, i): s.compile(fallback=False) for w in winners for i, s in enumerate(winners[w])
-        }
-    mean = geometric_mean(ratios)
-    value = f"{mean:.3f} times (the median {median(ratios):.3f}, of {len(ratios)} configs)"
-    verdict("latencies with a dashboard open", value, "within 2%", abs(mean - 1) <= 0.02)
-    inputs = inputs_for(tl.catalogue.RESNET18["C6"])
-    times = interleaved({key: lambda f=f: f(*inputs) for key, f in calls.items()})
-    ratio = geometric_mean(times[True, i] / times[False, i] for i in range(2))
-    counts = {w: [len(s.trials) for s in runs] for w, runs in winners.items()}
-    value = f"{ratio:.3f} times the latency, after {counts[True]} trials against {counts[False]}"
-    verdict("winners with a dashboard open", value, "within 3%", ratio <= 1.03)
+    """One session times the same kernel in each trial, as its dashboard is opened and closed."""
+    logs_s = {True: [], False: []}  # the mean in each spell
+    counts = dict.fromkeys(logs_s, 0)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        notebook(SAME_KERNEL, "board", folder=Path(scratch)) as page,
+    ):
+        run_cell(page, 1)
+        expect(Board(run_cell(page, 2)).points().first).to_be_visible()
+        journal = (Path(scratch) / "run/journal.jsonl").open()
+        for is_open in [True, False, False, True] * (PAIRS // 2):
+            if is_open:
+                expect(Board(run_cell(page, 2)).points().first).to_be_visible()
+            else:
+                page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+            time.sleep(0.5)
+            journal.read()
+            time.sleep(SPELL_S)
+            records = [json.loads(line) for line in journal.read().split("\n")[1:-1]]
+            latencies_s = [record["latency_s"] for record in records if record["type"] == "trial"]
+            logs_s[is_open].append(np.log(latencies_s).mean())
+            counts[is_open] += len(latencies_s)
+        journal.close()
+    differences = np.subtract(logs_s[True], logs_s[False])
+    mean, margin = differences.mean(), 2 * differences.std(ddof=1) / np.sqrt(PAIRS)
+    low, ratio, high = np.exp([mean - margin, mean, mean + margin])
+    print(f"     {counts[True]:,} trials while it was open, and {counts[False]:,} while closed")
+    value = f"{ratio:.3f} times ({low:.3f} to {high:.3f})"
+    verdict("latencies with a dashboard open", value, "within 2%", abs(ratio - 1) <= 0.02)

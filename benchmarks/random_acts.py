@@ -18,7 +18,7 @@ _ACTS, _ON_ONE_BOARD = 2000, 200
 
 
 def many(options):
-    """A disagreement raises."""
+    """A disagreement ends its board's acts, and counts as an error."""
     made = Counter()
     with (
         tempfile.TemporaryDirectory() as name,
@@ -26,11 +26,16 @@ def many(options):
     ):
         for i in range(_ACTS // _ON_ONE_BOARD):
             rng = np.random.default_rng([options.seed, i])
-            made += act_at_random(page, Path(name), i % len(CELLS), _ON_ONE_BOARD, rng)
-            print(f"     {made.total():,} acts; {list(CELLS)[i % len(CELLS)]} agreed", flush=True)
+            try:
+                made += act_at_random(page, Path(name), i % len(CELLS), _ON_ONE_BOARD, rng)
+            except AssertionError as error:
+                errors.append(str(error))
+                page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+            kind = list(CELLS)[i % len(CELLS)]
+            print(f"     {made.total():,} acts, after a {kind}; errors: {errors[-1:]}", flush=True)
     for part in (0, 1):
         print("    ", dict(Counter(key[part] for key in made.elements())))
-    verdict(f"errors in {made.total():,} acts", f"{len(errors)} {errors or ''}", 0, not errors)
+    verdict(f"errors in {made.total():,} acts", len(errors), 0, not errors)
 
 
 def stop_while_waiting(options):

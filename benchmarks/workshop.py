@@ -49,7 +49,7 @@ def first_curve(options):
     """From asking a running JupyterLab for the notebook, and running its cells at once, until the
     curve has grown. The browser stands for the visitor's machine, and keeps all the cores."""
     cells = nbformat.read(_NOTEBOOKS[0], 4).cells
-    board = next(i for i, cell in enumerate(cells) if "Dashboard(session)" in cell.source)
+    board = next(i for i, cell in enumerate(cells) if "Dashboard(" in cell.source)
     with tempfile.TemporaryDirectory() as folder, lab(Path(folder), ["0"]) as (page, _):
         server = next(p for p in psutil.Process().children() if "jupyterlab" in p.cmdline())
         for thread in server.threads():

@@ -20,6 +20,7 @@ CELLS = [
     "size = {'layer_type': 'basic', 'depths': [2] * 4, 'hidden_sizes': [64, 128, 256, 512]}\n"
     "net, x = ResNetModel(ResNetConfig(**size)).eval(), torch.randn(1, 3, 224, 224)\n"
     "Dashboard(tl.tune(net, (x,), seconds=25))",
+    "Dashboard(tl.race(tl.catalogue.NAMED['C7'], trials=40))",
 ]
 
 
@@ -31,7 +32,7 @@ def photograph(board, name):
 
 
 with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page, _):
-    page.set_viewport_size({"width": 1280, "height": 1900})
+    page.set_viewport_size({"width": 1280, "height": 2600})
     page.evaluate("jupyterapp.commands.execute('application:toggle-left-area')")
     board = Board(run_cell(page, 0))
     board.set("Seconds", 20)
@@ -40,6 +41,10 @@ with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page,
     board.press("Start")
     expect(board.state).to_have_text("finished")
     photograph(board, "progress")
+    board.tab("Result")
+    board.press("Compile")
+    expect(board.block("save")).to_be_visible()
+    photograph(board, "result")
     board.tab("Steer")
     for knob, value in {"tile_m": 2, "lanes": 8, "tile_n": 24}.items():
         board.set(knob, value)
@@ -58,11 +63,17 @@ with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page,
         "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})"
     )
     board.tab("Trial", "tiling")
+    board.set("Trial", 2)
+    board.set("Step", 5)
     page.wait_for_timeout(1500)
     photograph(board, "trial")
 
     page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
     board = Board(run_cell(page, 1))
+    board.tab("Runs")
+    board.set("Filter", "1x64x56x56 k3")
+    board.block("runs").locator("td:first-child button").first.click()
+    photograph(board, "runs")
     board.tab("Hardware", "latencies")
     photograph(board, "hardware")
     board.tab("Transfer", "matrix")
@@ -88,3 +99,8 @@ with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page,
     board.press("Compile and time")
     board.tab("Model", "layers")
     photograph(board, "model")
+
+    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+    board = Board(run_cell(page, 4))
+    expect(board.state).to_have_text("finished")
+    photograph(board, "race")

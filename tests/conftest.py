@@ -1,4 +1,7 @@
+import base64
+import gzip
 import os
+import re
 import signal
 import tempfile
 import time
@@ -34,6 +37,12 @@ def until(condition, seconds=60):
         assert time.monotonic() < end, "timed out"
         time.sleep(0.02)
     return result
+
+
+def unpacked(report):
+    """Return the data in a report's file, as text."""
+    chunks = re.findall(r'data-first="\d+">([^<]*)', report.read_text())
+    return "\n".join(gzip.decompress(base64.b64decode(chunk)).decode() for chunk in chunks)
 
 
 def new_search(space, strategy=None, cost_model=None, seed=0, history=()):

@@ -38,7 +38,7 @@ def test_a_record_after_a_torn_line_is_kept(tmp_path):
     path.write_text(json.dumps(HEADER) + '\n{"type": "tri')
     assert append_line(path, EVENT) == path.stat().st_size
     contents = read_contents(path)
-    assert (contents.events, contents.bad_lines) == ([EVENT], [2])
+    assert (contents.events, contents.bad_lines) == ([EVENT | {"after": ("", 0)}], [2])
 
 
 def test_a_record_that_is_not_valid_json_is_not_written(tmp_path):

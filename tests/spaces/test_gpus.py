@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from conftest import OPEN_ENDED, assert_matches, new_search
+from conftest import OPEN_ENDED, assert_matches, new_search, unpacked
 from gpus import KINDS, OPERATORS, T, by_ptxas, sampled, wrong_on
 from tvm_functions import blocked_for_gpus, matmul, softmax
 
@@ -145,7 +145,7 @@ def test_a_range_is_tuned_compiled_saved_and_shown_through_opencl(start, opencl,
     assert figures.tiling(session).data
     assert figures.funnel(session).data
     report([session, tl.datasets.bundled().tasks[0]], tmp_path / "report.html")
-    assert "(opencl)" in (tmp_path / "report.html").read_text()
+    assert "(opencl)" in unpacked(tmp_path / "report.html")
 
 
 def test_float16_is_tuned_and_compiled_on_the_pretend_driver(start, pretend, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 import tvm
-from conftest import OPEN_ENDED, assert_matches, new_search
+from conftest import OPEN_ENDED, assert_matches, new_search, unpacked
 from tvm import te
 from tvm_functions import blocked_for_gpus, matmul, tiled
 
@@ -79,7 +79,7 @@ def test_a_template_is_tuned_steered_stored_and_shipped(start, tmp_path):
             session.trials["config"]
         )
     report(session, tmp_path / "report.html")
-    assert "vectorize" in (tmp_path / "report.html").read_text()
+    assert "vectorize" in unpacked(tmp_path / "report.html")
     assert "vector " in listings.loop_nest(session.space, session.trials["config"][0])
 
 

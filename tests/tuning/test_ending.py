@@ -20,8 +20,8 @@ def task():
 
 
 def test_a_search_that_still_improves_expects_more_than_one_that_has_stalled():
-    improving, stalled = np.linspace(2, 1, 100).tolist(), [1.0] * 100
-    assert expected_gain(trials(improving), {"a": 1}) > 0.1
+    improving, stalled = np.linspace(2, 1, 120).tolist(), [1.0] * 120
+    assert expected_gain(trials(improving), {"a": 1}) > 0.05
     assert expected_gain(trials(stalled), {"a": 1}) < 0.01
     assert expected_gain(trials(stalled[:10]), {"a": 1}) > 0.01  # too few to tell
 

@@ -1,7 +1,5 @@
 """The HTML report, in a browser with no kernel and no network."""
 
-import base64
-import gzip
 import re
 import subprocess
 import sys
@@ -11,6 +9,7 @@ import logs
 import numpy as np
 import pytest
 import torch
+from conftest import unpacked
 from jupyter import Board, browser, expect
 
 import tunerlab as tl
@@ -33,11 +32,6 @@ def opened(file, **device):
         page.goto(file.as_uri())
         yield Board(page)
         assert not errors
-
-
-def unpacked(file):
-    chunks = re.findall(r'data-first="\d+">([^<]*)', file.read_text())
-    return "\n".join(gzip.decompress(base64.b64decode(chunk)).decode() for chunk in chunks)
 
 
 def expect_dimmed(board, name):

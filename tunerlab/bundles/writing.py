@@ -20,6 +20,7 @@ from tunerlab.frontend import reading
 from tunerlab.frontend.workloads import LayerWorkload
 from tunerlab.history.journal import versions
 from tunerlab.history.records import FORMAT
+from tunerlab.search import registry
 from tunerlab.search.state import Search
 from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.registry import space_for
@@ -183,6 +184,6 @@ def _build_task(layer: LayerWorkload, search: Search, count: int, files: _CodeFi
         configs=list(batch),
         predicted=[score if np.isfinite(score) else None for score in scores],
         programs=programs,
-        strategy=type(search.strategy).__name__,
-        cost_model=type(search.model).__name__,
+        strategy=registry.name_of(search.strategy),
+        cost_model=registry.name_of(search.model),
     )

@@ -8,7 +8,7 @@ import linecache
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType, FrameType, ModuleType
 from typing import Any, Self
 
@@ -31,6 +31,7 @@ class CallSite:
     arguments: Mapping[str, str]
     earlier: Sequence[str] = ()
     modules: Collection[str] = ()  # the names that were modules, which a call does not change
+    _found: dict[tuple[str, ...], list[str]] = field(default_factory=dict, init=False)
 
     @classmethod
     def in_notebook(cls, **arguments: str) -> Self:
@@ -71,6 +72,11 @@ class CallSite:
 
     def definitions(self, expressions: Iterable[str]) -> list[str]:
         """Return the earlier statements that define or change what some expressions use."""
+        if (key := tuple(expressions)) not in self._found:
+            self._found[key] = self._find(key)
+        return self._found[key][:]
+
+    def _find(self, expressions: Iterable[str]) -> list[str]:
         needed = {name for text in expressions for name in _names(ast.parse(text), "LOAD")}
         found = []
         for source in reversed(self.earlier):

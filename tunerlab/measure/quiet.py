@@ -5,10 +5,13 @@ The state here is the whole process's, since any dashboard disturbs every sessio
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 _MAX_WAIT_S = 1.5
 _MARGIN_S = 0.05  # on either side of the moment when a request is expected
+_PRESSURE = Path("/proc/pressure/cpu")
+_MAX_STALLED, _RETAKES = 0.25, 2  # the share of a timing in which something waited for a core
 _BRIEF_S = 0.2  # a longer timing is little harmed, and would seldom fit between two redraws
 
 # These hold readings of `time.monotonic`.
@@ -34,12 +37,31 @@ def _is_quiet(now: float) -> bool:
     return not is_request_due and now >= max(_busy_until.copy().values(), default=0)
 
 
+def _stalled_s(now: float) -> float:
+    """Return how long tasks have waited for a core since the machine started.
+
+    It is 0 unless Linux says, and a dashboard is open: a browser does more than it announces.
+    """
+    if now > max(_expected_at.copy().values(), default=0) + _MAX_WAIT_S:
+        return 0.0
+    try:
+        return int(_PRESSURE.read_text().split()[4].removeprefix("total=")) / 1e6
+    except OSError:
+        return 0.0
+
+
 def undisturbed[T](timer: Callable[[], T]) -> T:
     """Call `timer` once the CPU is quiet, and again if it was brief and was disturbed."""
-    deadline = time.monotonic() + _MAX_WAIT_S
+    deadline, retakes = time.monotonic() + _MAX_WAIT_S, _RETAKES
     while True:
         while (began := time.monotonic()) < deadline and not _is_quiet(began):
             time.sleep(0.005)
-        result = timer()
-        if _last_disturbed_at < began or time.monotonic() > min(deadline, began + _BRIEF_S):
+        stalled_before_s = _stalled_s(began)
+        result, ended = timer(), time.monotonic()
+        stalled_s = stalled_before_s and _stalled_s(began) - stalled_before_s
+        if ended > min(deadline, began + _BRIEF_S):
             return result
+        if _last_disturbed_at < began:
+            if not retakes or stalled_s <= _MAX_STALLED * (ended - began):
+                return result
+            retakes -= 1

@@ -8,8 +8,8 @@ import numpy as np
 from tunerlab.core.trial import Trial
 
 _LEADERS = 3  # whose mean stands for the best, as a single timing may be lucky
-_CARRIED_OVER = 0.4  # the share of the last doubling's gain that the next one brings
-_UNSEEN = 0.4  # over the number of trials: what a search that has stalled may still find
+_CARRIED_OVER = 0.1  # the share of the last doubling's gain that the next one brings
+_UNSEEN = 1.0  # over the number of trials: what a search that has stalled may still find
 
 
 def expected_gain(trials: Sequence[Trial], layers: Mapping[str, int]) -> float | None:

@@ -229,7 +229,7 @@ class Driver:
     @property
     def _planned_s(self) -> float | None:
         """The length of the session, of which its last re-measurement takes a share."""
-        return max(self.clock.elapsed_s, 10) if self.budget.min_gain else self.budget.seconds
+        return max(self.clock.elapsed_s, 20) if self.budget.min_gain else self.budget.seconds
 
     def _wait_while_paused(self, scheduler: TaskScheduler) -> bool:
         """Return False if the session is to stop."""

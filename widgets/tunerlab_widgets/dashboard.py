@@ -4,7 +4,9 @@ import math
 import threading
 import time
 import uuid
+from collections import deque
 from importlib.resources import files
+from statistics import median
 from typing import Any
 
 import anywidget
@@ -20,6 +22,7 @@ from tunerlab_widgets.cell_output import CellOutput
 _FIRST_REQUEST_S = 2  # is waited for so long before pages are pushed
 _LATE_REQUEST_S = 0.9  # a later one may be overdue by so much
 _PUSH_INTERVAL_S = 0.6
+_DRAWING_SHARE, _MAX_POLL_S = 0.12, 1.5  # of the time, while a session measures
 _SNAPSHOT_INTERVAL_S = 20
 # How long timings are held back: at most for a redraw, for a push, and once a page is painted.
 _DRAWING_S, _PUSHING_S, _SETTLING_S = 1.0, 0.2, 0.07
@@ -50,6 +53,7 @@ class Dashboard(anywidget.AnyWidget):
         # running a cell, or have gone with a reload.
         self.comm._reply_subshell_for = None
         self._push_after = time.monotonic() + _FIRST_REQUEST_S
+        self._asked_at, self._redraws_s = time.monotonic(), deque([0.0] * 5, 5)
         self._pusher: threading.Thread | None = None
         self._output = CellOutput(self, self._board)
         self.on_msg(self._answer)
@@ -103,6 +107,7 @@ class Dashboard(anywidget.AnyWidget):
             case "closed":
                 self._push_after = math.inf  # nothing is pushed to a view that has been cleared
             case "drawn":
+                self._redraws_s.append(time.monotonic() - self._asked_at)
                 cpu.announce_drawing(self, _SETTLING_S)
             case "plotly":
                 cpu.announce_drawing(self, _DRAWING_S)
@@ -112,11 +117,15 @@ class Dashboard(anywidget.AnyWidget):
                 self._send_page(request)
 
     def _send_page(self, request: dict[str, Any]) -> None:
-        arrived = time.monotonic()
+        self._asked_at = arrived = time.monotonic()
         self._board.handle(request)
         # A press is answered at once, and the next request brings the panels.
         page = self._board.page(None if request.get("ask") == "press" else request.get("drawn", {}))
         poll_s = page["poll_ms"] / 1e3
+        if self._board.state.is_measuring:  # a slow browser leaves the tuner most of the CPU
+            spacing_s = median(self._redraws_s) / _DRAWING_SHARE
+            poll_s = max(poll_s, min(spacing_s, _MAX_POLL_S))
+            page["poll_ms"] = round(1e3 * poll_s)
         self._push_after = time.monotonic() + poll_s + _LATE_REQUEST_S
         cpu.announce_request(self, arrived + poll_s - time.monotonic())
         reply, buffers = {"ticket": request.get("ticket")}, [assets.to_json(page)]

@@ -173,6 +173,10 @@ class State:
         return is_running or self.playback.is_playing or time.monotonic() < self._changing_until
 
     @property
+    def is_measuring(self) -> bool:
+        return any(s.state == "running" and not s.device.is_replay for s in self.sessions)
+
+    @property
     def is_active(self) -> bool:
         """Whether a session is running or paused, or a log is followed."""
         return bool(self.followers) or any(session.active for session in self.sessions)

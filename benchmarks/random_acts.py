@@ -32,7 +32,8 @@ def many(options):
                 errors.append(str(error))
                 page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
             kind = list(CELLS)[i % len(CELLS)]
-            print(f"     {made.total():,} acts, after a {kind}; errors: {errors[-1:]}", flush=True)
+            print(f"     {made.total():,} acts, after a {kind}; {len(errors)} errors", flush=True)
+    print(*errors, sep="\n")
     for part in (0, 1):
         print("    ", dict(Counter(key[part] for key in made.elements())))
     verdict(f"errors in {made.total():,} acts", len(errors), 0, not errors)

@@ -24,7 +24,7 @@ CELLS = {
 }
 _ACTS = {"press": 36, "double press": 12, "tab": 24, "field": 17, "link": 5, "drag": 5, "reload": 1}
 _SLOW_BUTTONS = ("Run", "Prune", "Train")  # they replay for seconds, so are pressed less often
-_REFUSALS = r"has been tried|no program has|has no exploration|leaves none|needs the|lacks|has no "
+_REFUSALS = r"cannot read weights|has been tried|no program has|has no exploration|needs the"
 _TRUTH = """(lambda state: {
     "state": (board.race or board.session).state,
     "chosen state": board.session.state,
@@ -115,7 +115,7 @@ def _check(board):
         shown, truth = board.el.evaluate(_SHOWN), ask(board.page, _TRUTH)
         seen[:] = shown, truth
         assert not shown["failed"], shown
-        assert not shown["alert"] or re.search(_REFUSALS + "|no file|There is no", shown["alert"])
+        assert not shown["alert"] or re.search(_REFUSALS, shown["alert"])
         if shown["state"] == "replay":
             return truth["chosen state"] not in ("running", "paused")
         states = truth["state"], truth["chosen state"]

@@ -91,3 +91,11 @@ def test_in_a_browser_also_while_a_cell_runs(tmp_path):
         (tmp_path / "done").touch()
         assert ask(page, "len(board.history)") == 3
         assert not errors
+
+
+def test_a_tab_that_raises_is_answered_with_the_error_and_can_be_left(tmp_path, monkeypatch):
+    append(tmp_path / "log", logs.autotvm())
+    board = Board(tmp_path, list(tabs.TABS))
+    monkeypatch.setitem(tabs.TABS, "Trial", lambda state, page: 1 / 0)
+    assert "ZeroDivisionError" in board.answer({"ask": "tab", "name": "Trial"})["error"]
+    assert board.answer({"ask": "tab", "name": "Progress"})["blocks"]

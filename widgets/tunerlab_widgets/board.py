@@ -3,6 +3,7 @@
 Nothing here knows of Jupyter, so a report uses it too.
 """
 
+import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -14,6 +15,7 @@ from tunerlab_widgets.jobs import Jobs
 from tunerlab_widgets.page import Page, Request
 from tunerlab_widgets.state import State
 
+_log = logging.getLogger(__name__)
 _LONG_RUN = 10_000  # trials, above which their knobs are tabulated before a tab asks for them
 _POLL_BUSY_MS, _POLL_CHANGING_MS, _POLL_IDLE_MS = 200, 450, 2000
 
@@ -39,6 +41,23 @@ class Board:
         with self.state.lock:
             session = self.state.session
         return session.between_rounds() if session else nullcontext()
+
+    def answer(self, request: Request) -> dict[str, Any]:
+        """Handle a request, and return the next page. The browser waits for one, whatever fails."""
+        try:
+            self.handle(request)
+            # A press is answered at once, and the next request brings the panels.
+            return self.page(None if request.get("ask") == "press" else request.get("drawn", {}))
+        except Exception as error:
+            _log.exception("the dashboard could not answer %r", request.get("ask"))
+            return {
+                "head": {"task": "This view could not be drawn"},
+                "tabs": self.tab_names,
+                "tab": self.tab,
+                "blocks": [],
+                "error": f"{type(error).__name__}: {error}",
+                "poll_ms": _POLL_IDLE_MS,
+            }
 
     def handle(self, request: Request) -> None:
         """Apply what the user did. A request that is not understood is ignored."""

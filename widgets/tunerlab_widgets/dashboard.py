@@ -118,9 +118,7 @@ class Dashboard(anywidget.AnyWidget):
 
     def _send_page(self, request: dict[str, Any]) -> None:
         self._asked_at = arrived = time.monotonic()
-        self._board.handle(request)
-        # A press is answered at once, and the next request brings the panels.
-        page = self._board.page(None if request.get("ask") == "press" else request.get("drawn", {}))
+        page = self._board.answer(request)
         poll_s = page["poll_ms"] / 1e3
         if self._board.state.is_measuring:  # a slow browser leaves the tuner most of the CPU
             spacing_s = median(self._redraws_s) / _DRAWING_SHARE

@@ -127,8 +127,11 @@ function render({ model, el }) {
       const began = Date.now();
       let wasWoken = false;
       wake = () => (wasWoken = true);
-      const [page] = await Promise.all([update({ ask: "view" }), needsPlotly && ask({ ask: "plotly" })]);
-      if (needsPlotly || wasWoken) continue;
+      const answers = Promise.all([update({ ask: "view" }), needsPlotly && ask({ ask: "plotly" })]);
+      // A request is lost if the connection drops. Without subshells, more would only pile up.
+      const isLost = new Promise((done) => model.widget_manager?.kernel?.supportsSubshells && setTimeout(done, RETRY_MS, []));
+      const [page] = await Promise.race([answers, isLost]);
+      if (!page || needsPlotly || wasWoken) continue;
       const delayMs = shared.Plotly ? Math.max(page.poll_ms - (Date.now() - began), 150) : 200;
       await new Promise((done) => {
         wake = () => setTimeout(done, 100);

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH_INDEX ?= --extra-index-url https://download.pytorch.org/whl/cpu
 
-.PHONY: lab test lint benchmark
+.PHONY: lab test test-slow lint benchmark
 
 lab: $(VENV)/.app
 	$(BIN)/tunerlab lab $(LAB_OPTIONS)
@@ -11,7 +11,10 @@ lab: $(VENV)/.app
 test: $(VENV)/.dev
 	command -v chromium >/dev/null || $(BIN)/playwright install chromium
 	$(BIN)/pytest -m alone
-	$(BIN)/pytest -m "not alone" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "not alone and not slow" --numprocesses 2 --dist worksteal
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -248,6 +248,7 @@ def test_compare_resumes_and_notices_a_changed_method(target, tmp_path):
     assert list(run(changed, 2)["config"]) != list(first["config"])
 
 
+@pytest.mark.slow
 def test_stock_metaschedule_is_a_live_method():
     operator = tl.ops.dense(32, 32, 32, bias=True, activation="relu")
     table = tl.compare(["metaschedule", "random"], operator, seeds=1, trials=2)

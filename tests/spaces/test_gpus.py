@@ -54,7 +54,9 @@ def test_sampled_configs_are_right_through_opencl(opencl, family):
         assert not wrong_on(opencl, space, config), (space.operator.name, config)
 
 
-@pytest.mark.parametrize("family", OPERATORS)
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=() if f == "conv2d" else pytest.mark.slow) for f in OPERATORS]
+)
 def test_sampled_cuda_sources_are_right_on_the_pretend_driver(pretend, family):
     for seed, (kind, options) in enumerate(KINDS.items()):
         count = 1 if kind.startswith(("float16", "float64")) else 3
@@ -63,7 +65,7 @@ def test_sampled_cuda_sources_are_right_on_the_pretend_driver(pretend, family):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-@pytest.mark.parametrize("gpu", ["a100", "h100"])
+@pytest.mark.parametrize("gpu", [pytest.param("a100", marks=pytest.mark.slow), "h100"])
 def test_the_estimates_hold_against_ptxas(gpu):
     gpu = PUBLISHED[gpu]
     kinds = [[p for f in OPERATORS for p in sampled(f, gpu, 2, **kind)] for kind in KINDS.values()]

@@ -3,12 +3,9 @@
 import re
 
 import logs
-import pytest
 from boards import events, jupyter, show  # noqa: F401
 from conftest import until
 from jupyter import ask, expect, wait_for_the_kernel
-
-pytestmark = pytest.mark.alone
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 CELLS = {

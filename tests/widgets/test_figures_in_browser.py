@@ -6,8 +6,6 @@ import logs
 import pytest
 from jupyter import Board, ask, expect, lab, run_cell
 
-pytestmark = pytest.mark.alone
-
 IMPORTS = """from dataclasses import replace
 import tunerlab as tl
 from tunerlab.history.records import Ranking

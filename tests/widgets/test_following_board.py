@@ -1,7 +1,6 @@
 """A dashboard that follows logs."""
 
 import logs
-import pytest
 from jupyter import Board as BoardOnPage
 from jupyter import ask, expect, lab, run_cell
 
@@ -73,7 +72,6 @@ def test_a_report_does_not_say_that_it_follows(tmp_path):
     assert Board(tmp_path, ["Progress"], synchronous=True).page({})["head"]["state"] == "recorded"
 
 
-@pytest.mark.alone
 def test_in_a_browser_also_while_a_cell_runs(tmp_path):
     (path := tmp_path / "made.log").touch()
     cells = [

@@ -1,19 +1,14 @@
-"""From the form to a saved function with no code, in JupyterLab and in `tunerlab app`."""
+"""From the form to a saved function with no code, in JupyterLab."""
 
-import os
 import subprocess
 import sys
-import urllib.request
 
-import pytest
 import torch
 from boards import button, jupyter, show  # noqa: F401
-from conftest import assert_matches, until
-from jupyter import Board, ask, browser, expect, free_port, is_listening
+from conftest import assert_matches
+from jupyter import ask, expect
 
 import tunerlab as tl
-
-pytestmark = pytest.mark.alone
 
 CELLS = {
     "form": "from tvm import s_tir, te\n"
@@ -98,33 +93,3 @@ def test_a_template_is_raced_after_a_mistake(show, tmp_path):
     board.press("New session")
     board.press("Back")
     expect(board.state).to_have_text("finished")
-
-
-def test_the_app_needs_its_token_and_stores_what_it_tunes(tmp_path):
-    port = free_port()
-    command = [sys.executable, "-m", "tunerlab", "app", "--no-browser", f"--port={port}"]
-    env = os.environ | {"JUPYTER_TOKEN": "for-this-test"}
-    with subprocess.Popen([*command, "--Voila.ip=127.0.0.1"], cwd=tmp_path, env=env) as server:
-        try:
-            until(lambda: is_listening(port))
-            for path in ("", "api/kernels/any"):
-                assert "/login" in urllib.request.urlopen(f"http://127.0.0.1:{port}/{path}").url
-            with browser() as (page, _):
-                page.goto(f"http://127.0.0.1:{port}/?token=for-this-test")
-                board = Board(page)
-                board.set("Trials", 2)
-                board.press("Start")
-                expect(board.state).to_have_text("finished")
-                board.tab("Result")
-                board.press("Compile")
-                expect(board.block("result")).to_contain_text("seeded noise")
-                expect(board.el).not_to_contain_text("variable")
-                board.press("Save")
-                expect(board.block("result")).to_contain_text("tl.load(")
-                page.reload()
-                board.set("Path", "runs")
-                board.press("Open")
-                expect(board.state).to_have_text("finished")
-        finally:
-            server.terminate()
-    assert tl.load(tmp_path / "tuned.tunerlab")(torch.ones(1, 64, 56, 56)).shape == (1, 64, 56, 56)

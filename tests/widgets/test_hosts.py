@@ -2,14 +2,11 @@
 
 import json
 
-import pytest
 from boards import IMPORTS
 from conftest import until
 from jupyter import Board, browser, expect, lab, run_cell, wait_for_the_kernel
 from nbconvert import HTMLExporter
 from test_dashboard import CELLS
-
-pytestmark = pytest.mark.alone
 
 SAVED = [
     IMPORTS + "history = tl.datasets.bundled().select('C6')\n"

@@ -52,7 +52,6 @@ def many(tmp_path_factory):
     return file, inspection.runs([session, *short])
 
 
-@pytest.mark.alone
 def test_a_report_lists_every_run_to_filter_sort_pick_and_compare(many):
     file, runs = many
     with opened(file) as board:
@@ -85,7 +84,6 @@ def test_a_report_lists_every_run_to_filter_sort_pick_and_compare(many):
         assert label.startswith(board.el.locator(".tl-task").inner_text())
 
 
-@pytest.mark.alone
 def test_a_reports_clicks_brushes_menus_and_sliders_work(many):
     file, (run, *_) = many
     with opened(file) as board:
@@ -141,7 +139,6 @@ def test_a_reports_clicks_brushes_menus_and_sliders_work(many):
         assert expect_dimmed(board, "map") == boxed > 0
 
 
-@pytest.mark.alone
 def test_a_report_works_on_a_phone(many):
     phone = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
     with opened(many[0], **phone) as board:
@@ -160,7 +157,6 @@ def test_a_report_works_on_a_phone(many):
         expect(board.el.get_by_role("tab", selected=True)).to_have_text("Trial")
 
 
-@pytest.mark.alone
 def test_the_command_shows_a_folder_of_sessions_as_they_open(tmp_path):
     layers = torch.nn.Sequential(torch.nn.Linear(16, 32), torch.nn.Linear(32, 8))
     options = {"dynamic_shapes": ({0: torch.export.Dim("rows", max=9)},), "history": False}
@@ -187,7 +183,6 @@ def test_the_command_shows_a_folder_of_sessions_as_they_open(tmp_path):
         expect(statistics).to_contain_text(style.duration(second.best_s))
 
 
-@pytest.mark.alone
 def test_names_stay_text_and_runs_of_one_name_stay_apart(tmp_path):
     paths = [logs.landscape(tmp_path / f"{n}.log", "llvm", flipped=bool(n)) for n in range(2)]
     runs = [inspection.runs(tl.read_logs(path, HOSTILE))[0].first(10) for path in paths]

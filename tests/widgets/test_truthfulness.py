@@ -3,14 +3,11 @@
 import re
 
 import numpy as np
-import pytest
 from boards import button, events, hint_of, jupyter, show  # noqa: F401
 from conftest import until
 from jupyter import ask, expect, run_cell, wait_for_the_kernel
 from random_acts import CELLS as RANDOM_CELLS
 from random_acts import act_at_random
-
-pytestmark = pytest.mark.alone
 
 REPLAY = "task = tl.datasets.bundled().only('whole').select('C7', 'avx2').tasks[0]\n"
 CELLS = {
@@ -89,8 +86,11 @@ def test_confining_can_be_undone_and_never_ends_the_session(show):
     board.tab("Search space", "parallel")
     expect(hint_of(board, button(board, "Confine the search"))).to_contain_text("Brush")
     board.tab("Progress", "progress")
+    board.set("By", "trial")
+    expect(board.block("progress").locator(".xtitle")).to_have_text("Trial")
     board.block("progress").locator("[data-val=select]").click(force=True)
-    board.drag("progress", (0.001, 0.001), (0.09, 0.99))
+    board.drag("progress", (0.12, 0.01), (0.005, 0.99))
+    expect(board.block("selection")).to_contain_text("3 of 30")
     board.tab("Search space", "parallel")
     button(board, "Confine the search").dblclick()
     expect(board.block("parallel")).to_contain_text("The search is confined to")

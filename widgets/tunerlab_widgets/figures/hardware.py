@@ -53,7 +53,7 @@ def _log_axis(title: str, traces: list[Data], name: str) -> Data:
     """Return an axis whose labels have room, whether it spans a factor of two or of a million."""
     values = np.concatenate([[], *(np.asarray(trace[name], float) for trace in traces)])
     decades = np.ptp(np.log10(values[values > 0])) if (values > 0).any() else 0
-    spacing = {} if decades < 0.5 else {"dtick": "D2" if decades < 3 else 1}
+    spacing: Data = {} if decades < 0.5 else {"dtick": "D2" if decades < 3 else 1}
     return style.axis(title, type="log", minorloglabels="complete", tickangle=0, **spacing)
 
 

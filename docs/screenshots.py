@@ -10,6 +10,7 @@ sys.path.insert(0, str(HERE.parent / "tests"))
 from jupyter import Board, expect, lab, run_cell  # noqa: E402
 
 PICTURES = Path(sys.argv[1]) if sys.argv[1:] else HERE / "pictures"
+expect.set_options(timeout=120_000)
 CELLS = [
     "import tunerlab as tl\nfrom tunerlab_widgets import Dashboard\nDashboard()",
     "Dashboard(tl.datasets.bundled())",
@@ -85,7 +86,6 @@ with tempfile.TemporaryDirectory() as folder, lab(Path(folder), CELLS) as (page,
     page.evaluate(
         "jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Light'})"
     )
-    expect.set_options(timeout=90_000)
     board = Board(run_cell(page, 2))
     board.tab("Shapes", "patchwork")
     board.set("T", 53)

@@ -28,6 +28,7 @@ BENCHMARKS = {
     "range-patching": "ranges.patching",
     "range-overhead": "ranges.overhead",
     "models": "models.against_peers",
+    "models-budget": "models.against_longer_tuning",
     "models-batch": "models.batch_of_eight",
     "models-metaschedule": "metaschedule_model.whole_model",
     "gpu-opencl": "gpus.on_opencl",
@@ -75,7 +76,7 @@ parser.add_argument("--seed", type=int, default=0, help="draws the products' sha
 parser.add_argument("--seeds", type=int, default=10, help="of each replay")
 parser.add_argument("--operators", nargs="+", help="only these ranges or functions")
 parser.add_argument("--models", nargs="+", help="only these, such as resnet-18")
-parser.add_argument("--model-seconds", type=float, default=120, help="of tuning for each model")
+parser.add_argument("--model-seconds", type=float, default=20, help="of tuning for each model")
 parser.add_argument("--python", default=sys.executable, help="that runs the notebooks")
 parser.add_argument("--commit", default="8d0e869", help="the release to compare with")
 options = parser.parse_args()

@@ -14,8 +14,9 @@ type Value = tirx.Expr
 # The methods of `Functions` that a plan's `Op` may name.
 NAMES = (
     *ACTIVATIONS, "exp", "quick_exp", "erf", "quick_erf", "sqrt", "rsqrt", "max", "larger",
-    "smaller", "exceeds",
+    "smaller", "exceeds", "log", "log2",
 )  # fmt: skip
+_ROOT_HALF_BITS = 0x3F3504F3  # of a float32
 
 
 class Functions:
@@ -62,6 +63,12 @@ class Functions:
     def quick_exp(self, x: Value) -> Value:
         """Return an exp(x) that is to be added to 1, so its extremes may be 0 and infinity."""
         return self.exp(x)
+
+    def log(self, x: Value) -> Value:
+        return tirx.log(x)
+
+    def log2(self, x: Value) -> Value:
+        return tirx.log2(x)
 
     def erf(self, x: Value) -> Value:
         return tirx.call_pure_extern(self.dtype, "erf", x)
@@ -184,6 +191,30 @@ class _Float32Functions(Functions):
         half = self.bind(both >> 1)
         first, second = (tirx.reinterpret("float32", bits << 23) for bits in (half, both - half))
         return self.bind(fraction * first) * second
+
+    def _log(self, x: Value, of_two: float, of_e: float) -> Value:
+        """Return the logarithm in the base in which those of 2 and of e are as given."""
+        is_subnormal = x < self.constant(2.0**-126)
+        normal = tirx.Select(is_subnormal, x * self.constant(2.0**23), x)
+        # x is a power of 2 times a fraction from the root of a half to the root of 2.
+        bits = self.bind(tirx.reinterpret("int32", normal) - _ROOT_HALF_BITS)
+        fraction = self.bind(tirx.reinterpret("float32", (bits & 0x7FFFFF) + _ROOT_HALF_BITS))
+        power = (bits >> 23).astype("float32")
+        power -= tirx.Select(is_subnormal, self.constant(23), self.constant(0))
+        s = self.bind((fraction - self.constant(1)) / (fraction + self.constant(1)))
+        series = tuple(2 * of_e / (2 * n + 1) for n in range(5))
+        finite = power * self.constant(of_two) + s * self.polynomial(s * s, series)
+        beyond = tirx.Select(x < self.constant(0), self.constant(math.nan), x)
+        special = tirx.Select(tirx.EQ(x, self.constant(0)), self.constant(-math.inf), beyond)
+        return tirx.Select(
+            tirx.all(x > self.constant(0), x < self.constant(math.inf)), finite, special
+        )
+
+    def log(self, x: Value) -> Value:
+        return self._log(x, math.log(2), 1)
+
+    def log2(self, x: Value) -> Value:
+        return self._log(x, 1, math.log2(math.e))
 
     def erf(self, x: Value) -> Value:
         series = tuple(

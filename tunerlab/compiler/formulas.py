@@ -1,160 +1,235 @@
-"""Elementwise PyTorch operators as one TVM expression, by way of Relax.
+"""The code of formulas: a TVM expression for each of `operators.formulas.OPERATORS`.
 
-Relax's importer translates a formula on tensors of a single element, and its legaliser turns each
-operator into TensorIR. What those functions store is the expression. A plan supplies the loops.
+Each rounds as PyTorch does, as far as a later `floor` could tell, and has NaN in the same places.
 """
 
+import math
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce
+from functools import reduce
 from typing import Any
 
-import torch
-import tvm
-import tvm_ffi
-from torch import fx
-from tvm import relax, tirx
+import numpy as np
+from tvm import tirx
 
-from tunerlab.compiler.activations import Functions
-from tunerlab.operators.auxiliary import evaluate_formula
+from tunerlab.compiler.activations import Functions, Value
+from tunerlab.operators import formulas
 
-aten = torch.ops.aten
-# `Functions` computes these, as TVM would call the C library for each lane.
-_REPLACED = ("exp", "erf", "tanh", "sigmoid", "rsqrt")
-_VECTORISED = ("sqrt", "fabs", "floor", "ceil", "trunc")
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_COMPARISONS = dict(
+    zip(formulas.COMPARISONS, (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE), strict=True)
+)
+# `Functions` has these, by the names on the right.
+_FUNCTIONS = {"maximum": "larger", "minimum": "smaller"} | {
+    name: name
+    for name in (
+        "sqrt", "rsqrt", "exp", "log", "log2", "erf", "relu", "relu6", "hardswish", "silu",
+        "sigmoid", "tanh",
+    )
+}  # fmt: skip
+_INSTRUCTIONS = {
+    "abs": tirx.abs, "floor": tirx.floor, "ceil": tirx.ceil, "trunc": tirx.trunc,
+    "round": tirx.nearbyint,
+}  # fmt: skip
+_NUMBERS = ("exponent",)  # the arguments that decide what code is written
 
 
-def expression(formula: str, inputs: list[tirx.Expr], functions: Functions) -> tirx.Expr:
-    """Return a formula's value. Raise `ValueError` if TVM cannot compute it a vector at a time."""
-    module = _import_formula(formula, len(inputs), functions.dtype)
-    main, inliner = module["main"], _Inliner(functions)
-    values = dict(zip(main.params, map(functions.bind, inputs), strict=True))
+def expression(formula: str, inputs: list[Value], functions: Functions) -> Value:
+    """Return a formula's value. Its steps are added to `functions.statements`."""
+    operators = _Operators(functions)
 
-    def value_of(operand: relax.Expr) -> tirx.Expr:
-        if operand in values:
-            return values[operand]
-        constant = operand.value.numpy()
-        return tirx.const(constant.item(), constant.dtype.name)
+    def call(name: str, /, **named: Any) -> Value:
+        arguments = [
+            functions.constant(x) if isinstance(x, int | float) and key not in _NUMBERS else x
+            for key, x in named.items()
+        ]
+        return functions.bind(operators[name](*arguments))
 
-    for block in main.body.blocks:
-        for binding in block.bindings:
-            if isinstance(call := binding.value, tvm.ir.Call):
-                callee, operands = module[call.args[0]], call.args[1].fields
-                values[binding.var] = inliner.inline(callee, list(map(value_of, operands)))
-            else:
-                values[binding.var] = value_of(binding.value)
-    if inliner.scalar_only:
-        raise ValueError(f"TVM has no vector form of {inliner.scalar_only[0]}")
-    return value_of(main.body.body)
+    return formulas.evaluate(formula, list(map(functions.bind, inputs)), call)
 
 
-class _Inliner:
-    """Turns calls of legalised operators into expressions that vectorise and round as PyTorch's."""
+class _Operators:
+    """A method takes all of its ATen operator's arguments, in the order of the schema."""
 
     def __init__(self, functions: Functions) -> None:
-        self._functions = functions
-        self.scalar_only: list[str] = []  # the functions it has met that have no vector form
-        self._rewrites = [
-            (tvm.ir.Call, self._rewrite_call),
-            (tirx.Mul, _unfused),
-            (tirx.Max, lambda node: functions("larger", node.a, node.b)),
-            (tirx.Min, lambda node: functions("smaller", node.a, node.b)),
-        ]
+        self.f = functions
+        self.zero, self.one = functions.constant(0), functions.constant(1)
 
-    def inline(self, callee: tirx.PrimFunc, operands: list[tirx.Expr]) -> tirx.Expr:
-        """Return what `callee` stores in its last parameter, given the values of the others."""
-        contents = dict(zip(callee.params, operands, strict=False))
-        stores: list[tirx.BufferStore] = []
-        tvm_ffi.structural_walk(callee.body, (tirx.BufferStore, stores.append))
-        substitute = (tvm.ir.TensorLoad, lambda load: contents[load.source])
-        for store in stores:
-            value = tvm_ffi.structural_map(store.value, substitute)
-            value = tvm_ffi.structural_map(value, self._rewrites)
-            contents[store.buffer] = self._functions.bind(value)
-        return contents[callee.params[-1]]
+    def __getitem__(self, name: str) -> Callable[..., Value]:
+        if name == "ne":  # LLVM's own is false for NaN
+            return lambda a, b: self.logical_not(self["eq"](a, b))
+        if name in _COMPARISONS:
+            return lambda a, b: self._number(_COMPARISONS[name](a, b))
+        if name in _FUNCTIONS:
+            return lambda *args: self.f(_FUNCTIONS[name], *args)
+        return _INSTRUCTIONS.get(name) or getattr(self, name)
 
-    def _rewrite_call(self, call: tvm.ir.Call) -> tirx.Expr:
-        # This must not raise: an exception that passes through TVM's map corrupts the heap.
-        name = call.op.name.rpartition(".")[2]
-        if name in _REPLACED:
-            return self._functions(name, *call.args)
-        if name == "if_then_else":
-            return tirx.Select(*call.args)
-        if name not in _VECTORISED:
-            self.scalar_only.append(name)
-        return call
+    # Conditions
 
+    def _number(self, condition: Value) -> Value:
+        return tirx.Select(condition, self.one, self.zero)
 
-def _unfused(product: tirx.Mul) -> tirx.Expr:
-    """Keep LLVM from fusing a product with a sum. PyTorch rounds each, and `floor` would tell."""
-    return tirx.call_llvm_pure_intrin(product.ty.dtype, "llvm.arithmetic.fence", product)
+    def where(self, condition: Value, a: Value, b: Value) -> Value:
+        return tirx.Select(tirx.EQ(condition, self.zero), b, a)
 
+    def logical_not(self, x: Value) -> Value:
+        return self.where(x, self.zero, self.one)
 
-@lru_cache(256)
-def _import_formula(formula: str, input_count: int, dtype: str) -> tvm.IRModule:
-    """Return a formula as a Relax function that calls a `PrimFunc` for each operator."""
-    from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
+    def logical_and(self, a: Value, b: Value) -> Value:
+        return self.where(a, self.where(b, self.one, self.zero), self.zero)
 
-    importer, graph = ExportedProgramImporter(), fx.Graph()
-    importer.block_builder = builder = relax.BlockBuilder()
-    example = torch.empty(1, dtype=getattr(torch, dtype))
+    def logical_or(self, a: Value, b: Value) -> Value:
+        return self.where(a, self.one, self.where(b, self.one, self.zero))
 
-    def convert(target: Any, *args: Any, **keywords: Any) -> fx.Node:
-        args = tuple(map(_int_as_float, args))
-        keywords = {name: _int_as_float(arg) for name, arg in keywords.items()}
-        if decomposed := _decompose(convert, target, args, keywords):
-            return decomposed
-        if target.__name__ not in importer.convert_map:
-            raise ValueError(f"Relax has no {target.__name__}")
-        node = graph.call_function(target, args, keywords)
-        node.meta["val"] = example
-        importer.env[node] = importer.convert_map[target.__name__](node)
-        return node
+    def logical_xor(self, a: Value, b: Value) -> Value:
+        return self.where(a, self.logical_not(b), self.where(b, self.one, self.zero))
 
-    inputs = [graph.placeholder(f"x{i}") for i in range(input_count)]
-    for node in inputs:
-        node.meta["val"] = example
-        importer.env[node] = relax.Var(node.name, relax.TensorType((1,), dtype))
-    with builder.function("main", list(importer.env.values())):
-        result = inputs[0]
-        try:
-            result = evaluate_formula(formula, inputs, convert)
-        finally:  # a builder that is left open complains on stderr
-            builder.emit_func_output(importer.env[result])
-    return relax.transform.LegalizeOps()(builder.get())
+    def isnan(self, x: Value) -> Value:
+        return self["ne"](x, x)
 
+    def isinf(self, x: Value) -> Value:
+        return self["eq"](tirx.abs(x), self.f.constant(math.inf))
 
-def _int_as_float(argument: object) -> object:
-    """Relax would take a whole number for an int32."""
-    return float(argument) if type(argument) is int else argument
+    def nan_to_num(self, x: Value, nan: Value, high: Value, low: Value) -> Value:
+        most = float(np.finfo(self.f.dtype).max)
+        high = self.f.constant(most) if high is None else high
+        low = self.f.constant(-most) if low is None else low
+        finite = self.where(self.isinf(x), tirx.Select(x > self.zero, high, low), x)
+        return self.where(self.isnan(x), self.zero if nan is None else nan, finite)
 
+    def scalar_tensor(self, number: Value) -> Value:
+        return number
 
-def _decompose(
-    convert: Callable[..., fx.Node], target: object, args: tuple[Any, ...], keywords: dict[str, Any]
-) -> fx.Node | None:
-    """Write an operator in terms of others, where Relax's form of it is slow or inexact."""
-    if target is aten.pow.Tensor_Scalar and args[1] in (2, 3, 4):
-        return reduce(partial(convert, aten.mul.Tensor), [args[0]] * int(args[1]))
-    if target is aten.elu.default:
-        return _elu(convert, *args, **keywords)
-    if target is aten.selu.default:
-        return _elu(convert, args[0], _SELU_ALPHA, _SELU_SCALE)
-    if target is aten.celu.default:
-        alpha = args[1] if len(args) > 1 else keywords.get("alpha", 1.0)
-        return _elu(convert, args[0], alpha, 1.0, 1 / alpha)
-    return None
+    # Arithmetic
 
+    def mul(self, a: Value, b: Value) -> Value:
+        """The fence keeps LLVM from fusing the product with a sum, as PyTorch rounds each."""
+        product = tirx.Mul(a, b)
+        return tirx.call_llvm_pure_intrin(product.ty.dtype, "llvm.arithmetic.fence", product)
 
-def _elu(
-    convert: Callable[..., fx.Node],
-    x: fx.Node,
-    alpha: float = 1.0,
-    scale: float = 1.0,
-    input_scale: float = 1.0,
-) -> fx.Node:
-    """Relax's exp(x) - 1 cancels near zero, and the equal tanh(x / 2) (exp(x) + 1) does not."""
-    times, plus = partial(convert, aten.mul.Tensor), partial(convert, aten.add.Tensor)
-    negative = times(convert(aten.relu.default, convert(aten.neg.default, x)), -input_scale)
-    tangent = convert(aten.tanh.default, times(negative, 0.5))
-    curve = times(times(tangent, plus(convert(aten.exp.default, negative), 1.0)), alpha)
-    return times(plus(convert(aten.relu.default, x), curve), scale)
+    def add(self, a: Value, b: Value, alpha: Value) -> Value:
+        return tirx.Add(a, b * alpha)
+
+    def sub(self, a: Value, b: Value, alpha: Value) -> Value:
+        return tirx.Sub(a, b * alpha)
+
+    def rsub(self, a: Value, b: Value, alpha: Value) -> Value:
+        return self.sub(b, a, alpha)
+
+    def div(self, a: Value, b: Value) -> Value:
+        return tirx.Div(a, b)
+
+    def neg(self, x: Value) -> Value:
+        return x * self.f.constant(-1)
+
+    def sign(self, x: Value) -> Value:
+        return self._number(x > self.zero) - self._number(x < self.zero)
+
+    def reciprocal(self, x: Value) -> Value:
+        return self.one / x
+
+    def square(self, x: Value) -> Value:
+        return self.mul(x, x)
+
+    def pow(self, x: Value, exponent: float) -> Value:
+        """The exponent is one of `formulas.EXPONENTS`."""
+        factors = [x] * int(abs(exponent)) + [tirx.sqrt(x)] * (exponent % 1 != 0)
+        power = reduce(self.mul, factors)
+        return power if exponent > 0 else self.one / power
+
+    def addcmul(self, x: Value, a: Value, b: Value, factor: Value) -> Value:
+        return x + factor * a * b
+
+    def addcdiv(self, x: Value, a: Value, b: Value, factor: Value) -> Value:
+        return x + tirx.Div(factor * a, b)
+
+    def lerp(self, start: Value, end: Value, weight: Value) -> Value:
+        near_start = tirx.abs(weight) < self.f.constant(0.5)
+        span = self.f.bind(end - start)
+        from_end = tirx.Mul(weight - self.one, span) + end
+        return tirx.Select(near_start, tirx.Mul(weight, span) + start, from_end)
+
+    def clamp(self, x: Value, low: Value | None, high: Value | None) -> Value:
+        x = x if low is None else self.clamp_min(x, low)
+        return x if high is None else self.clamp_max(x, high)
+
+    def clamp_min(self, x: Value, low: Value) -> Value:
+        return self.f("larger", x, low)
+
+    def clamp_max(self, x: Value, high: Value) -> Value:
+        return self.f("smaller", x, high)
+
+    def frac(self, x: Value) -> Value:
+        return x - tirx.trunc(x)
+
+    # Exponentials and logarithms
+
+    def exp2(self, x: Value) -> Value:
+        return self.f("exp", x * self.f.constant(math.log(2)))
+
+    def expm1(self, x: Value) -> Value:
+        """Near zero exp(x) - 1 would cancel, and this equal product does not."""
+        return self.f("tanh", x * self.f.constant(0.5)) * (self.f("exp", x) + self.one)
+
+    def log10(self, x: Value) -> Value:
+        return self.f("log", x) / self.f.constant(math.log(10))
+
+    def log1p(self, x: Value) -> Value:
+        """The quotient makes up for what was lost in rounding 1 + x."""
+        rounded = self.f.bind(x + self.one)
+        kept = self.f.bind(rounded - self.one)
+        corrected = self.f("log", rounded) * tirx.Select(tirx.EQ(kept, x), self.one, x / kept)
+        return tirx.Select(tirx.EQ(kept, self.zero), x, corrected)
+
+    # Activations
+
+    def leaky_relu(self, x: Value, slope: Value) -> Value:
+        return tirx.Select(x > self.zero, x, self.mul(x, slope))
+
+    prelu = leaky_relu
+    hardtanh = clamp
+
+    def hardsigmoid(self, x: Value) -> Value:
+        return self.f.clamp(self.f.bind(x + self.f.constant(3)), 0, 6) / self.f.constant(6)
+
+    def threshold(self, x: Value, limit: Value, value: Value) -> Value:
+        return tirx.Select(x <= limit, value, x)
+
+    def hardshrink(self, x: Value, limit: Value) -> Value:
+        return tirx.Select(tirx.abs(x) <= limit, self.zero, x)
+
+    def softshrink(self, x: Value, limit: Value) -> Value:
+        return tirx.Select(tirx.abs(x) <= limit, self.zero, x - self.sign(x) * limit)
+
+    def elu(self, x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
+        curve = self.expm1(self.f.bind(x * input_scale)) * alpha
+        return tirx.Select(x > self.zero, x, curve) * scale
+
+    def selu(self, x: Value) -> Value:
+        return self.elu(x, self.f.constant(_SELU_ALPHA), self.f.constant(_SELU_SCALE), self.one)
+
+    def celu(self, x: Value, alpha: Value) -> Value:
+        return self.elu(x, alpha, self.one, self.one / alpha)
+
+    def gelu(self, x: Value, approximate: str) -> Value:
+        if approximate == "none":
+            return self.f("gelu", x)
+        # Half of 1 + tanh(u) is the sigmoid of 2u.
+        cubic = x + x * x * x * self.f.constant(0.044715)
+        return x / (
+            self.f("quick_exp", cubic * self.f.constant(-math.sqrt(8 / math.pi))) + self.one
+        )
+
+    def mish(self, x: Value) -> Value:
+        """tanh(log(1 + e)) is n / (n + 2), with n = e (e + 2)."""
+        two, exponential = self.f.constant(2), self.f.bind(self.f("exp", x))
+        n = self.f.bind(exponential * (exponential + two))
+        return tirx.Select(x > self.f.constant(20), x, x * (n / (n + two)))
+
+    def softplus(self, x: Value, beta: Value, threshold: Value) -> Value:
+        scaled = self.f.bind(x * beta)
+        curve = self.log1p(self.f.bind(self.f("exp", scaled))) / beta
+        return tirx.Select(scaled > threshold, x, curve)
+
+    def log_sigmoid(self, x: Value) -> Value:
+        tail = self.log1p(self.f.bind(self.f("exp", self.neg(tirx.abs(x)))))
+        return self.clamp_max(x, self.zero) - tail

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 from tvm import s_tir, tirx
@@ -104,10 +105,17 @@ class Scope:
 
     def _offset(self, access: p.Access) -> tirx.Expr:
         """Return the position of an element in its flattened buffer."""
-        flat: Index = 0
-        for index, extent in zip(access.index, access.buffer.shape, strict=True):
-            flat = flat * extent + index
-        return integer(self.index(flat))
+        index, shape = access.index, access.buffer.shape
+        if access.buffer.window is None:
+            return integer(self.index(_flat(index, shape)))
+        start, width, pitch = access.buffer.window
+        cuts = [axis for axis in range(len(shape)) if prod(shape[axis:]) == width]
+        if cuts:
+            axis = cuts[-1]
+            row, column = _flat(index[:axis], shape[:axis]), _flat(index[axis:], shape[axis:])
+        else:
+            row, column = _flat(index, shape) // width, _flat(index, shape) % width
+        return integer(self.index(row * pitch + column + start))
 
     def index(self, index: Index) -> Integer:
         """Return an index as a sum of terms, of which the constant is the last."""
@@ -142,6 +150,13 @@ class Scope:
         if isinstance(a, int) and isinstance(b, int):
             return int(ARITHMETIC[term.name](a, b))
         return _NONLINEAR.get(term.name, ARITHMETIC[term.name])(integer(a), integer(b))
+
+
+def _flat(index: Sequence[Index], shape: Sequence[Size]) -> Index:
+    flat: Index = 0
+    for position, extent in zip(index, shape, strict=True):
+        flat = flat * extent + position
+    return flat
 
 
 def _is_zero(value: Integer) -> bool:

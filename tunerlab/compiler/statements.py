@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tvm import tirx
 
-from tunerlab.compiler import masks
+from tunerlab.compiler import formulas, masks
 from tunerlab.compiler.activations import Functions
 from tunerlab.compiler.indexing import Scope, integer
 from tunerlab.core.sizes import ARITHMETIC, Index, Op
@@ -85,12 +85,9 @@ class StatementWriter:
         dtype = self._functions.dtype
         if op.name != "formula":
             return self._functions(op.name, *(self._value(arg, dtype) for arg in op.args))
-        # It imports PyTorch and Relax, which workers never load.
-        from tunerlab.compiler.formulas import expression
-
         formula, *operands = op.args
         inputs = [self._value(operand, dtype) for operand in operands]
-        return expression(formula, inputs, self._functions)
+        return formulas.expression(formula, inputs, self._functions)
 
 
 def transpose(tile: tirx.Buffer, size: int, dtype: str) -> tirx.Stmt:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -11,11 +10,9 @@ from tunerlab.core.dispatch import Choice
 from tunerlab.core.sizes import Sizes, shape_at
 from tunerlab.deploy.code_cache import Built, fixed_code, tuned_code
 from tunerlab.operators import cases
-from tunerlab.operators.auxiliary import Pointwise
 from tunerlab.operators.builtin import Builtin
 from tunerlab.operators.products import Conv2d
 from tunerlab.plans.packing import Packer
-from tunerlab.pytorch import agreement
 from tunerlab.runtime.gpu_code import GpuCode
 from tunerlab.runtime.guard import Guard
 from tunerlab.runtime.kernel_set import KernelSet
@@ -115,31 +112,12 @@ def mismatch(kernels: KernelSet, weights: Weights) -> str | None:
     return None
 
 
-@lru_cache(1024)
-def formula_mismatch(formula: str, input_count: int, cpu: CpuTarget) -> str | None:
-    """Return how a formula's kernel differs from PyTorch at any scale, at ties, or on NaN.
-
-    Relax may drop an option, such as a clamp's bound, or use a form that cancels or overflows.
-    """
-    operator = Pointwise(formula, (cases.FORMULA_LENGTH,), ((True,),) * input_count)
-    kernels = fixed_kernel_set(operator, cpu, {})
-    for arrays in cases.formula_inputs(input_count):
-        inputs = list(map(torch.from_numpy, arrays))
-        result = torch.from_numpy(_run(kernels, {}, arrays))
-        references = partial(_in_float64, operator, inputs)
-        if difference := agreement.difference(result, operator.reference(*inputs), references):
-            return difference
-    return None
-
-
-def _in_float64(operator: Builtin, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    return [operator.reference(*(x.double() for x in inputs))]
-
-
 def _run(kernels: KernelSet, at: Sizes, inputs: Sequence[np.ndarray]) -> np.ndarray:
     """Run the kernel for one shape, on an output of NaN so that any unwritten element shows."""
     code, kernel, trailing = kernels.bind(at)
-    output = np.full(shape_at(kernels.operator.output_shape, at), np.nan, kernels.operator.dtype)
+    output = np.full(
+        shape_at(kernels.operator.parameters[-1].shape, at), np.nan, kernels.operator.dtype
+    )
     tensors = [torch.from_numpy(array).to(code.torch_device) for array in (*inputs, output)]
     kernel(*tensors, *trailing)
     return tensors[-1].cpu().numpy()

@@ -99,7 +99,7 @@ def _tasks(graph: Graph) -> dict[Builtin, tuple[str, ...]]:
     for calls in calls_by_core.values():
         # A layer with a residual stands for them all, as not every form of kernel can add one.
         task = max((call.operator for call in calls), key=lambda operator: operator.residual)
-        tasks[task] = tuple(call.layer for call in calls)
+        tasks[replace(task, windows=())] = tuple(call.layer for call in calls)
     return tasks
 
 

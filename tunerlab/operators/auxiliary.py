@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self
 
 from tunerlab.core.sizes import Size, ceil_div
 from tunerlab.operators.base import Parameter, Shape
@@ -41,6 +38,10 @@ class Auxiliary(Builtin, ABC):
     def reduction_extent(self) -> Size:
         return self.input_shapes[0][1]
 
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        return self.input_shapes[0][-1], self.output_shape[-1]
+
 
 @dataclass(frozen=True)
 class LayerNorm(Auxiliary):
@@ -65,26 +66,6 @@ class Softmax(Auxiliary):
 
     def compute(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         return inputs[0].softmax(-1)
-
-
-@dataclass(frozen=True)
-class Mean(Auxiliary):
-    """The mean over the pixels of an image whose channels are last."""
-
-    batch: Size
-    pixels: Size
-    channels: int
-
-    @property
-    def axes(self) -> tuple[tuple[str, ...], ...]:
-        return (("batch", "pixels", "channels"),)
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.batch, self.channels
-
-    def compute(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
-        return inputs[0].mean(1)
 
 
 @dataclass(frozen=True)
@@ -150,6 +131,10 @@ class Embedding(Auxiliary):
         return self.rows, self.width
 
     @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        return None, self.width
+
+    @property
     def reduction_extent(self) -> Size:
         return 1
 
@@ -180,11 +165,20 @@ class DotProductAttention(Auxiliary, kind="Attention"):
     def name(self) -> str:
         size = (self.batch, self.heads, self.queries, self.keys, self.width)
         kinds = "masked" if self.mask_heads else "", "causal" if self.causal else ""
-        return self.full_name("attention " + "x".join(map(str, size)), *kinds)
+        groups = f"g{self.key_heads}" if self.key_heads != self.heads else ""
+        return self.full_name("attention " + "x".join(map(str, size)), groups, *kinds)
+
+    @property
+    def core(self) -> Self:
+        return replace(self, scale=1.0, mask_batch=1, mask_heads=0, windows=())
+
+    @property
+    def work(self) -> Size:
+        return prod(self.output_shape) * self.keys * 4
 
     @property
     def padded_queries(self) -> Size:
-        return ceil_div(self.queries, QUERY_STEP) * QUERY_STEP
+        return padded_queries(self.queries)
 
     @property
     def axes(self) -> tuple[tuple[str, ...], ...]:
@@ -192,6 +186,11 @@ class DotProductAttention(Auxiliary, kind="Attention"):
         key = value = ("batch", "keys", "key_heads", "width")
         mask = ("mask_batch", "mask_heads", "keys", "padded_queries")
         return (query, key, value, mask) if self.mask_heads else (query, key, value)
+
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        query, key = self.heads * self.width, self.key_heads * self.width
+        return query, key, key, *[None] * bool(self.mask_heads), query
 
     @property
     def reduction_extent(self) -> Size:
@@ -209,53 +208,41 @@ class DotProductAttention(Auxiliary, kind="Attention"):
         return result.transpose(1, 2)
 
 
-@dataclass(frozen=True)
-class Pointwise(Auxiliary):
-    """PyTorch's elementwise operators, one after another, on inputs that broadcast to `shape`.
+def padded_queries(queries: Size) -> Size:
+    return ceil_div(queries, QUERY_STEP) * QUERY_STEP
 
-    `formula` is JSON: a list of [operator, args, keywords], where {"value": i} stands for the
-    i-th of the inputs and the results so far. `spans` says which axes each input has.
+
+@dataclass(frozen=True)
+class Resize(Auxiliary):
+    """Weighted sums of an image's pixels, whose channels are last, with one table for each axis.
+
+    `rows` and `columns` are the shapes of those: an output's positions and weights are a row.
     """
 
-    formula: str
-    shape: Shape
-    spans: tuple[tuple[bool, ...], ...]
+    batch: Size
+    height: int
+    width: int
+    channels: int
+    rows: tuple[int, int]
+    columns: tuple[int, int]
 
     @property
-    def name(self) -> str:
-        names = ", ".join(step[0].split(".")[0] for step in json.loads(self.formula))
-        return self.full_name(f"({names})", "x".join(map(str, self.shape)))
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return (("batch", "height", "width", "channels"),)
 
     @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return tuple(
-            tuple(size if has_axis else 1 for size, has_axis in zip(self.shape, span, strict=True))
-            for span in self.spans
-        )
+    def weight_shapes(self) -> dict[str, Shape]:
+        rows = dict.fromkeys(("rows", "row_weights"), self.rows)
+        return dict(rows | dict.fromkeys(("columns", "column_weights"), self.columns))
 
     @property
     def output_shape(self) -> Shape:
-        return self.shape
+        return self.batch, self.rows[0], self.columns[0], self.channels
 
     @property
     def reduction_extent(self) -> Size:
-        return 256  # allows for the rounding of an exponential's argument
+        return self.rows[1] * self.columns[1]
 
     def compute(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
-        return evaluate_formula(self.formula, list(inputs), lambda target, *a, **k: target(*a, **k))
-
-
-def evaluate_formula(formula: str, values: list[Any], call: Callable[..., Any]) -> Any:
-    """Evaluate a `Pointwise` formula, with `call(operator, *args, **keywords)` for each step.
-
-    `values` starts as the inputs, and each step's result is appended to it.
-    """
-    import torch
-
-    def resolve(arg: Any) -> Any:
-        return values[arg["value"]] if isinstance(arg, dict) else arg
-
-    for name, args, keywords in json.loads(formula):
-        named = {key: resolve(arg) for key, arg in keywords.items()}
-        values.append(call(attrgetter(name)(torch.ops.aten), *map(resolve, args), **named))
-    return values[-1]
+        x = (inputs[0][:, weights["rows"].long()] * weights["row_weights"][..., None, None]).sum(2)
+        return (x[:, :, weights["columns"].long()] * weights["column_weights"][..., None]).sum(3)

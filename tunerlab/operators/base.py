@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from tunerlab.core.sizes import Range, Size, Sizes
 
 Shape = tuple[Size, ...]
+# A tensor that is some columns of a wider one: the first of them, their number, and the wider's.
+Window = tuple[int, int, int]
 MAX_ELEMENTS = 1 << 28  # in one tensor; with Winograd's growth, indices still fit 32 bits
 KINDS: dict[str, type[Computation]] = {}  # every class of computation, by its stored name
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from math import prod
 from statistics import geometric_mean
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from tunerlab.core import sizes
 from tunerlab.core.sizes import Range, Size, Sizes
-from tunerlab.operators import dims
+from tunerlab.operators import dims, formulas
 from tunerlab.operators.activations import ACTIVATIONS
-from tunerlab.operators.base import MAX_ELEMENTS, Operator, Parameter, Shape
+from tunerlab.operators.base import MAX_ELEMENTS, Operator, Parameter, Shape, Window
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -42,12 +42,15 @@ class Builtin(Operator, ABC):
     residual: bool = False  # it has one more input, which is added ahead of the activation
     chained: bool = False  # other layers write its input and read its output
     streamed: bool = False  # other layers push its weights out of the caches between calls
+    # A formula of the result and of the residual, which then is not added. See `formulas`.
+    epilogue: str = ""
+    windows: tuple[Window | None, ...] = ()  # for each parameter, where `row_lengths` allows one
 
     def __post_init__(self) -> None:
         for field in fields(self):
             if isinstance(value := getattr(self, field.name), range):
                 object.__setattr__(self, field.name, dims.size(field.name, value))
-        if (self.activation or self.residual) and not self.has_epilogue:
+        if (self.activation or self.residual or self.epilogue) and not self.has_epilogue:
             raise ValueError(f"{self.kind} cannot fuse an activation or a residual; leave that out")
         if self.bias and "bias" not in self.weight_shapes:
             raise ValueError(f"{self.kind} has no bias among its weights; leave bias=True out")
@@ -102,8 +105,38 @@ class Builtin(Operator, ABC):
 
     @property
     def parameters(self) -> tuple[Parameter, ...]:
-        inputs = (Parameter(shape, self.dtype, True, False) for shape in self.input_shapes)
-        return (*inputs, Parameter(self.output_shape, self.dtype, False, True))
+        shapes = [*self.input_shapes, self.output_shape]
+        for i, window in enumerate(self.windows):
+            if window:
+                shapes[i] = prod(shapes[i]) // window[1], window[2]
+        inputs = (Parameter(shape, self.dtype, True, False) for shape in shapes[:-1])
+        return (*inputs, Parameter(shapes[-1], self.dtype, False, True))
+
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        """For each parameter, the length of its rows if the kernels can take them out of longer ones.
+
+        A model then slices and concatenates without copies.
+        """
+        return (None,) * (len(self.input_shapes) + 1)
+
+    def in_window(self, position: int, tensor: Tensor) -> Tensor:
+        """Return the view of a parameter's tensor that the operator reads or writes."""
+        if self.windows and (window := self.windows[position]):
+            tensor = tensor.view(-1, window[2]).narrow(1, *window[:2])
+        return tensor.view((*self.input_shapes, self.output_shape)[position])
+
+    def write(self, output: Tensor, *inputs: Tensor, **weights: Tensor) -> None:
+        """Do in PyTorch what a kernel does, with a contiguous tensor for each parameter."""
+        views = [self.in_window(i, x) for i, x in enumerate(inputs)]
+        self.in_window(-1, output).copy_(self.reference(*views, **weights))
+
+    def describe(self) -> dict[str, Any]:
+        """What few operators have is left out where it is unused."""
+        items = super().describe().items()
+        return {
+            name: value for name, value in items if value or name not in ("epilogue", "windows")
+        }
 
     @cached_property
     def ranges(self) -> tuple[Range, ...]:
@@ -142,7 +175,7 @@ class Builtin(Operator, ABC):
 
     @property
     def core(self) -> Self:
-        return replace(self, bias=False, residual=False, activation=None)
+        return replace(self, bias=False, residual=False, activation=None, epilogue="", windows=())
 
     @property
     def work(self) -> Size:
@@ -170,8 +203,13 @@ class Builtin(Operator, ABC):
         return self.activate(self.preactivation(*inputs, **weights))
 
     def preactivation(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
-        result = self.compute(*inputs, **weights)
-        return result + inputs[-1] if self.residual else result
+        if not self.residual:
+            terms = [self.compute(*inputs, **weights)]
+        else:
+            terms = [self.compute(*inputs[:-1], **weights), inputs[-1]]
+        return (
+            formulas.in_pytorch(self.epilogue, terms) if self.epilogue else sum(terms[1:], terms[0])
+        )
 
     def activate(self, result: Tensor) -> Tensor:
         from torch.nn import functional
@@ -184,6 +222,9 @@ class Builtin(Operator, ABC):
             "bias": self.bias,
             "residual": self.residual,
             self.activation or "": True,
+            f"({', '.join(dict.fromkeys(formulas.names(self.epilogue or '[]')))})": bool(
+                self.epilogue
+            ),
             "streamed": self.streamed,
             "chained": self.chained and not self.streamed,
             self.dtype: self.dtype != "float32",

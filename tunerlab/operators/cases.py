@@ -3,7 +3,7 @@
 It is seeded noise, never the user's example: zeros or NaN there would let any kernel pass.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,8 +15,6 @@ from tunerlab.operators.base import Operator, Parameter
 from tunerlab.operators.builtin import Builtin
 from tunerlab.operators.defined import torch_reference
 
-FORMULA_LENGTH = 2048
-_SPECIAL_VALUES = (0, 1, np.inf, np.nan)
 _FLOAT16_TOLERANCE = 2e-3  # float16 is summed in float32, and rounded once
 
 
@@ -56,21 +54,6 @@ def random_weights(operator: Builtin) -> dict[str, np.ndarray]:
     }
 
 
-def formula_inputs(count: int) -> Iterator[list[np.ndarray]]:
-    """Yield sets of `count` inputs on which to check an elementwise formula.
-
-    They are noise from tiny to huge, round numbers, and special values among ordinary ones. Each
-    set has one scale, so that its tolerance suits that scale.
-    """
-    rng, shape = np.random.default_rng(0), (count, FORMULA_LENGTH)
-    for scale in (1e-6, 1, 30, 1e4, 1e12):
-        yield list(noise(rng, shape, "float32") * np.float32(scale))
-    yield list((rng.integers(-120, 121, shape) / 20).astype("float32"))
-    special = rng.choice(_SPECIAL_VALUES, shape) * rng.choice([-1, 1], shape)
-    is_special = rng.random(shape) < 0.5 / count**0.5
-    yield list(np.where(is_special, special, rng.standard_normal(shape)).astype("float32"))
-
-
 def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
     """Return random inputs for an operator of one shape, with PyTorch's result as expected."""
     import torch
@@ -78,10 +61,12 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
     rng = np.random.default_rng(0)
 
     def indices(shape: tuple[int, ...]) -> np.ndarray:
-        return rng.integers(len(weights["weight"]), size=shape)
+        return rng.integers(len(weights["weight"]) if weights else 2, size=shape)
 
     inputs = [
-        noise(rng, p.shape, p.dtype) if p.dtype == operator.dtype else indices(p.shape)
+        noise(rng, p.shape, p.dtype)
+        if p.dtype == operator.dtype
+        else indices(p.shape).astype(p.dtype)
         for p in operator.parameters[:-1]
     ]
 
@@ -89,17 +74,17 @@ def builtin_case(operator: Builtin, weights: Mapping[str, np.ndarray]) -> Case:
         return torch.from_numpy(array.astype("float32") if array.dtype == "float16" else array)
 
     with torch.autocast("cpu", enabled=False):
-        preactivation = operator.preactivation(
-            *map(tensor, inputs), **{n: tensor(w) for n, w in weights.items()}
-        )
+        views = [operator.in_window(i, tensor(x)) for i, x in enumerate(inputs)]
+        preactivation = operator.preactivation(*views, **{n: tensor(w) for n, w in weights.items()})
     if operator.dtype == "float16":
         tolerance = _FLOAT16_TOLERANCE
     else:
         tolerance = arrays.tolerance(operator.dtype, operator.reduction_extent)
     # Rounding is relative to the sums, which an activation may squash.
     allowed = tolerance * arrays.largest(preactivation.numpy())
-    expected = operator.activate(preactivation).contiguous().numpy()
-    return Case(inputs, weights, [expected], [allowed])
+    expected = preactivation.new_full(operator.parameters[-1].shape, torch.nan)
+    operator.in_window(-1, expected).copy_(operator.activate(preactivation))
+    return Case(inputs, weights, [expected.numpy()], [allowed])
 
 
 def for_each_sample(operator: Operator) -> list[Case]:

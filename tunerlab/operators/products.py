@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from tunerlab.core.sizes import Size
 from tunerlab.operators.base import Shape
@@ -40,6 +40,10 @@ class Dense(Builtin):
     @property
     def output_shape(self) -> Shape:
         return (self.m, self.n)
+
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        return self.k, *[self.n] * (1 + self.residual)
 
     @property
     def reduction_extent(self) -> int:
@@ -183,6 +187,20 @@ class Conv2d(Windowed, Builtin):
     def reduction_extent(self) -> int:
         return prod(self.weight_shapes["weight"][1:])
 
+    @property
+    def is_depthwise(self) -> bool:
+        """Whether each channel has one filter, no window is all padding, and none is very wide."""
+        reaches_image = max(self.padding[:2]) <= (self.kernel[0] - 1) * self.dilation[0]
+        has_one_filter_each = self.groups == self.in_channels == self.out_channels > 1
+        return self.channels_last and has_one_filter_each and reaches_image and self.kernel[1] <= 64
+
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        if not self.channels_last:
+            return super().row_lengths
+        x = self.in_channels if self.is_depthwise else None
+        return x, *[self.out_channels] * (1 + self.residual)
+
     def compute(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
         from torch.nn import functional
 
@@ -194,3 +212,47 @@ class Conv2d(Windowed, Builtin):
         weight, bias = weights["weight"], weights.get("bias")
         y = functional.conv2d(x, weight, bias, self.stride, (top, left), self.dilation, self.groups)
         return y.permute(0, 2, 3, 1) if self.channels_last else y
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExpandedDepthwise(Conv2d):
+    """A dense layer from `source_channels` on each pixel, and then a depthwise convolution."""
+
+    expansion_names: ClassVar = ("expansion_weight", "expansion_bias")
+    source_channels: int
+    expansion_activation: str | None = None
+
+    @property
+    def name(self) -> str:
+        expansion = f"through {self.in_channels} " + (self.expansion_activation or "")
+        return "expanded_" + super().name.replace(f"to {self.out_channels}", expansion.strip())
+
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        return (("batch", "height", "width", "source_channels"),)
+
+    @property
+    def weight_shapes(self) -> dict[str, Shape]:
+        shapes = (self.in_channels, self.source_channels), (self.in_channels,)
+        return super().weight_shapes | dict(zip(self.expansion_names, shapes, strict=True))
+
+    @property
+    def row_lengths(self) -> tuple[Size | None, ...]:
+        return self.source_channels, *super().row_lengths[1:]
+
+    @property
+    def reduction_extent(self) -> int:
+        return prod(self.kernel) * self.source_channels
+
+    @property
+    def work(self) -> Size:
+        expansion = prod(self.input_shapes[0]) * self.in_channels
+        return (expansion + prod(self.output_shape) * prod(self.kernel)) * 2
+
+    def compute(self, *inputs: Tensor, **weights: Tensor) -> Tensor:
+        from torch.nn import functional
+
+        x = functional.linear(inputs[0], *(weights[name] for name in self.expansion_names))
+        if self.expansion_activation:
+            x = getattr(functional, self.expansion_activation)(x)
+        return super().compute(x, **weights)

@@ -6,7 +6,7 @@ from typing import Any
 from tunerlab.core import sizes
 
 # Importing these modules registers their classes in `KINDS`.
-from tunerlab.operators import auxiliary, defined, primfunc, products, recorded  # noqa: F401
+from tunerlab.operators import auxiliary, defined, elementwise, primfunc, products, recorded  # noqa: F401
 from tunerlab.operators.base import KINDS, Computation, Operator, Shape
 
 Description = Mapping[str, Any]

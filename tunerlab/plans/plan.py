@@ -15,6 +15,7 @@ from typing import Literal
 import numpy as np
 
 from tunerlab.core.sizes import Expr, Index, Op, Range, Size, Symbolic, ceil_div
+from tunerlab.operators.base import Window
 from tunerlab.plans.dtypes import Dtypes
 
 _FLOAT32 = Dtypes.of("float32")
@@ -78,6 +79,7 @@ class Buffer:
     source: Access | None = None
     derive: Callable[[Mapping[str, np.ndarray]], np.ndarray] | None = None
     dtype: str | None = None  # overrides the dtype that the plan would give it
+    window: Window | None = None  # where its elements lie, if it is a part of the caller's tensor
 
     def __getitem__(self, index: Index) -> Access:
         return Access(self, index if isinstance(index, tuple) else (index,))
@@ -264,10 +266,12 @@ def statements(
 
 
 def reads(value: Index) -> list[Access]:
-    """Return the elements that a value reads."""
+    """Return the elements that a value reads, those that its indices read too."""
     if isinstance(value, Op) and not isinstance(value, Symbolic):
         return [access for arg in value.args for access in reads(arg)]
-    return [value] if isinstance(value, Access) else []
+    if not isinstance(value, Access):
+        return []
+    return [value, *(index for index in value.index if isinstance(index, Access))]
 
 
 def accesses(statement: Statement) -> list[Access]:

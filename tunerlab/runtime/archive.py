@@ -21,7 +21,7 @@ from tunerlab.runtime.guard import Guard
 from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.targets.cpus import supported_isas
 
-FORMAT = 2
+FORMAT = 3
 NOISE_SUFFIX = "; its weights are seeded noise, as compile() was given none"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tunerlab.core import arrays
 from tunerlab.core.sizes import Sizes, evaluate
 from tunerlab.operators.base import Operator
 from tunerlab.runtime.code import Code
@@ -66,8 +67,12 @@ class KernelSet:
                 code.callable(())
 
     @cached_property
+    def aligned_constants(self) -> list[list[np.ndarray]]:
+        return [list(map(arrays.as_aligned, constants)) for constants in self.constants]
+
+    @cached_property
     def _uploaded_constants(self) -> list[list[Any]]:
-        pairs = zip(self.codes, self.constants, strict=True)
+        pairs = zip(self.codes, self.aligned_constants, strict=True)
         return [list(map(code.upload, constants)) for code, constants in pairs]
 
     def __reduce__(self) -> tuple[Any, ...]:

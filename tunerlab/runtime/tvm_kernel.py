@@ -3,7 +3,7 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -62,16 +62,25 @@ class Kernel:
             module = tvm_ffi.load_module(path, keep_module_alive=False)
         return cls(module, None if openmp_source else threads)
 
-    def __call__(self, *arguments: Any) -> None:
+    @property
+    def handle(self) -> int:
+        """The address by which native code calls it."""
+        return int(self._function.__chandle__())
+
+    def on_same_threads(self, module: Any) -> Callable[..., Any]:
+        """Return the function of a module that calls this kernel and others like it."""
+        return module["main"] if self._threads is None else Kernel(module, self._threads)
+
+    def __call__(self, *arguments: Any) -> Any:
         if self._threads in (None, _pool.threads):
-            self._function(*arguments)
-        else:
-            with environment(_POOL_SETTINGS):
-                # Only the list's length counts: it is the most threads that the pool may use.
-                cores = [str(core) for core in range(usable_cores())]
-                tvm.get_global_func("runtime.config_threadpool")(1, self._threads, cores)
-                self._function(*arguments)
-            _pool.threads = self._threads
+            return self._function(*arguments)
+        with environment(_POOL_SETTINGS):
+            # Only the list's length counts: it is the most threads that the pool may use.
+            cores = [str(core) for core in range(usable_cores())]
+            tvm.get_global_func("runtime.config_threadpool")(1, self._threads, cores)
+            result = self._function(*arguments)
+        _pool.threads = self._threads
+        return result
 
 
 def share(array: Any) -> Any:

@@ -13,6 +13,7 @@ from tunerlab.features.candidates import Candidates
 from tunerlab.search.guided import Guided
 from tunerlab.search.state import Search, Strategy
 from tunerlab.spaces import ukernels
+from tunerlab.spaces.guessed import GuessedSpace
 from tunerlab.spaces.planned import PlannedSpace
 from tunerlab.spaces.scheduled import ScheduledSpace
 from tunerlab.spaces.space import Space
@@ -90,8 +91,11 @@ def forecast(
 ) -> list[dispatch.Choice]:
     """Return what to run if nothing has been measured, the most promising first.
 
-    A space with no uKernels gets no forecast.
+    A space with no uKernels gets no forecast, unless it has guesses of its own.
     """
+    if isinstance(space, GuessedSpace):
+        guesses = Candidates(space, space.guesses[space.within(space.guesses, choices)])
+        return [dispatch.Choice([config], [0] * len(space.parts)) for config in guesses]
     if not (isinstance(space, PlannedSpace) and space.is_tiled):
         return []
     best = _short_list(space, choices, _FORECAST_LENGTH)
@@ -116,14 +120,21 @@ class FTuner:
         if not measure:
             self.reason = "nothing is measured, and compile() takes the best predicted"
 
+    def _takes_guess(self, space: Space) -> bool:
+        return not self.measure and isinstance(space, GuessedSpace)
+
     def fallback_for(self, space: Space, model: CostModel) -> tuple[Strategy, CostModel] | None:
         """Give up a space with no uKernels, which the analytic model cannot predict either."""
         if not _lacks_ukernels(space):
             return None
+        if self._takes_guess(space):
+            return self, Corrected()
         return self._fallback, Corrected() if isinstance(model, Analytic) else model
 
     def ask(self, search: Search, count: int) -> Iterable[Mapping[str, Any]]:
         space = search.space
+        if self._takes_guess(space):
+            return Candidates(space, np.empty(0))
         if _lacks_ukernels(space):  # it was chosen after the search began
             return self._fallback.ask(search, count)
         if not isinstance(space, PlannedSpace):

@@ -23,7 +23,7 @@ from tunerlab.plans.plan import Access, Buffer, Loop, Nest, Plan, Store, at_most
 from tunerlab.spaces import winograd
 from tunerlab.spaces.copies import copy_row, if_within
 from tunerlab.spaces.template import Form
-from tunerlab.spaces.tiling import Extents, Tiling, activate, utilisation, vector_start
+from tunerlab.spaces.tiling import Extents, Tiling, finish, utilisation, vector_start
 
 _MIN_WINOGRAD_CHANNELS = 8
 
@@ -76,9 +76,7 @@ class ChannelsLast(winograd.ConvTemplate):
 
         def store(lane: Index, total: Index) -> Store:
             column = group * filters + vector_start(tiling.vector, tiling.lanes, filters) + lane
-            if op.residual:
-                total = total + residual[tiling.row, column]
-            return Store(y[tiling.row, column], activate(total, op.activation))
+            return Store(y[tiling.row, column], finish(op, total, residual[tiling.row, column]))
 
         image, stages = x, []
         if any(op.padding):
@@ -160,7 +158,6 @@ class _WinogradBuilder(winograd.WinogradBuilder):
         index, total = (n, h + i, w + j, c), tile[i, j, lane]
         if op.bias:
             total = total + unpacked(Buffer("bias", (op.out_channels,), "weight"))[c]
-        if op.residual:
-            total = total + self.inputs[1][index]
-        store = nest("store", (i, j, lane), Store(self.y[index], activate(total, op.activation)))
+        result = finish(op, total, self.inputs[-1][index])
+        store = nest("store", (i, j, lane), Store(self.y[index], result))
         return winograd.OutputTile(lambda a, b: tile[a, b, lane], (store,))

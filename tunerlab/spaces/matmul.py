@@ -24,7 +24,7 @@ from tunerlab.operators.products import BatchMatmul, Dense
 from tunerlab.plans.plan import Access, Buffer, Loop, Nest, Plan, Store, at_most, nest, unpacked
 from tunerlab.spaces.copies import transpose
 from tunerlab.spaces.template import Form, Template
-from tunerlab.spaces.tiling import Extents, Tiling, activate, utilisation, vector_start
+from tunerlab.spaces.tiling import Extents, Tiling, finish, utilisation, vector_start
 
 _CACHED_BYTES = 4 << 20  # a larger batch is prefetched, a matrix at a time
 
@@ -126,9 +126,7 @@ class _PlanBuilder:
 
         def store(lane: Index, total: Index) -> Store:
             index = self.batch, tiling.row, vector_start(tiling.vector, tiling.lanes, op.n) + lane
-            if op.residual:
-                total = total + self.residual[index]
-            return Store(self.y[index], activate(total, op.activation))
+            return Store(self.y[index], finish(op, total, self.residual[index]))
 
         prepare: tuple[Nest, ...] = ()
         if self.form["pack"] == "once":
@@ -180,13 +178,15 @@ class _PlanBuilder:
             return self.x[self.batch, tiling.row, k] * self._read_right(column, k)
 
         def epilogue(sums: Buffer) -> Nest:
-            output = self.y[self.batch, tiling.row, column]
+            index = self.batch, tiling.row, column
             return nest(
                 "total",
                 (),
                 nest("lanes", (lane, i, v), Store(total, sums[i, v, lane], start)),
                 nest("rest", (rest, i, v), Store(total, total + term(op.k - 1 - rest))),
-                nest("store", (i, v), Store(output, activate(total, op.activation))),
+                nest(
+                    "store", (i, v), Store(self.y[index], finish(op, total, self.residual[index]))
+                ),
             )
 
         return tiling.multiply(term(tiling.k[0] * tiling.lanes + tiling.lane), epilogue)

@@ -72,10 +72,12 @@ class PlannedSpace(Space, ABC):
 
 
 def for_operator(plan: Plan, operator: Builtin) -> Plan:
-    """Return the plan with the operator's ranges and dtypes.
+    """Return the plan with the operator's ranges, dtypes and windows.
 
     A plan that already stores the operator's dtype keeps its arithmetic and its accumulator.
     """
+    for buffer, window in zip((*plan.inputs, plan.output), operator.windows, strict=False):
+        buffer.window = window
     dtypes = plan.dtypes if plan.dtypes.storage == operator.dtype else Dtypes.of(operator.dtype)
     return replace(plan, ranges=operator.ranges, dtypes=dtypes)
 

@@ -13,12 +13,15 @@ from tunerlab.operators import auxiliary
 from tunerlab.operators.base import Computation, Operator
 from tunerlab.operators.builtin import Builtin
 from tunerlab.operators.defined import TemplateOperator
+from tunerlab.operators.elementwise import Elementwise, Reduction
 from tunerlab.operators.primfunc import PrimFuncOperator
 from tunerlab.operators.products import BatchMatmul, Conv2d, Dense
 from tunerlab.plans.plan import Plan, buffers
+from tunerlab.spaces.attention import AttentionSpace
 from tunerlab.spaces.channels_last import ChannelsLast
 from tunerlab.spaces.conv import Conv
-from tunerlab.spaces.fixed import attention, rows, windows
+from tunerlab.spaces.depthwise import DepthwiseSpace
+from tunerlab.spaces.fixed import elementwise, rows, windows
 from tunerlab.spaces.functions.user_template import UserTemplateSpace
 from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.matmul import Matmul
@@ -185,6 +188,8 @@ def _matmul_space(operator: Dense | BatchMatmul, cpu: CpuTarget) -> Space:
 
 @register_space(Conv2d)
 def _conv_space(operator: Conv2d, cpu: CpuTarget) -> Space:
+    if operator.is_depthwise:
+        return DepthwiseSpace(operator, cpu)
     return TemplateSpace(ChannelsLast if operator.channels_last else Conv, operator, cpu)
 
 
@@ -196,24 +201,14 @@ def _generated_space(operator: PrimFuncOperator, hardware: CpuTarget | GpuTarget
     return GeneratedSpace(operator, hardware)
 
 
-def _is_plain_depthwise(op: Conv2d) -> bool:
-    """A filter for each channel is bound by memory, so there is little to tune.
-
-    The fixed plan needs each window to reach a row of the image, and unrolls the kernel's width.
-    """
-    is_depthwise = op.groups == op.in_channels == op.out_channels > 1
-    reaches_image = max(op.padding[:2]) <= (op.kernel[0] - 1) * op.dilation[0]
-    return is_depthwise and reaches_image and op.kernel[1] <= 64
-
-
 register_space(Dense, BatchMatmul, Conv2d, gpu=True)(GpuSpace)
+register_space(auxiliary.DotProductAttention)(AttentionSpace)
 register_space(TemplateOperator)(UserTemplateSpace)
 register_space(TemplateOperator, gpu=True)(UserTemplateSpace)
-register_fixed_plan(Conv2d, when=_is_plain_depthwise)(windows.window)
-register_fixed_plan(auxiliary.Pool)(windows.window)
-register_fixed_plan(auxiliary.Mean)(windows.mean)
+register_fixed_plan(auxiliary.Pool)(windows.pool)
+register_fixed_plan(auxiliary.Resize)(windows.resize)
 register_fixed_plan(auxiliary.LayerNorm)(rows.layer_norm)
 register_fixed_plan(auxiliary.Softmax)(rows.softmax)
 register_fixed_plan(auxiliary.Embedding)(rows.embedding)
-register_fixed_plan(auxiliary.Pointwise)(rows.pointwise)
-register_fixed_plan(auxiliary.DotProductAttention)(attention.attention)
+register_fixed_plan(Elementwise)(elementwise.elementwise)
+register_fixed_plan(Reduction)(elementwise.reduction)

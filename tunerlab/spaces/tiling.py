@@ -24,6 +24,7 @@ up to `tile_m`, and where the columns vary too, of any width up to `tile_n`.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Self
 
 import numpy as np
 
@@ -39,6 +40,7 @@ from tunerlab.core.sizes import (
     may_exceed,
     within,
 )
+from tunerlab.operators.builtin import Builtin
 from tunerlab.plans.plan import (
     Access,
     Buffer,
@@ -94,6 +96,22 @@ class Tiling:
         self._split_reduction(knobs["split_k"], knobs["unroll"])
         self.row = self.row_of(self.row_tile) + self.i
         self.vector = self.vector_of(self.column_tile, self.v)
+
+    @classmethod
+    def within_task(
+        cls, extents: Extents, lanes: int, tile_m: int, tile_n: int, unroll: int = 1
+    ) -> Self:
+        """Return the tiling of a small product that is one step of a thread's task.
+
+        `tile_n` counts vectors. Pass what `multiply` returns to `in_task`.
+        """
+        knobs: dict[str, Size] = dict.fromkeys(("threads", "split_m", "split_n", "split_k"), 1)
+        knobs |= {"lanes": lanes, "tile_m": tile_m, "tile_n": tile_n * lanes}
+        columns_vary = isinstance(extents.vectors, Expr)
+        return cls(knobs | {"order": "mn", "unroll": unroll}, extents, columns_vary)
+
+    def in_task(self, name: str, block: Nest) -> Nest:
+        return nest(name, (self.block_m, self.block_n), block)
 
     def _split_into_blocks(self, split_m: Size, split_n: Size) -> None:
         """Deal the register tiles evenly to the cache blocks."""
@@ -374,6 +392,14 @@ def utilisation(extent: Size, tile: Size) -> Size:
 def vector_start(vector: Index, lanes: Size, extent: Size) -> Index:
     """Return where a vector begins on an axis. The last one is moved back inside."""
     return at_most(vector * lanes, np.maximum(extent - lanes, 0))
+
+
+def finish(op: Builtin, total: Index, residual: Access) -> Index:
+    """Return an output from its sum. `residual` is read only if the operator has one."""
+    terms = (total, residual) if op.residual else (total,)
+    if op.epilogue:
+        return Op("formula", (op.epilogue, *terms))
+    return activate(total + residual if op.residual else total, op.activation)
 
 
 def activate(value: Index, activation: str | None) -> Index:

@@ -246,11 +246,13 @@ class TaskTuner:
         """Return what to run, best first: the finalists, or with no trials the best predicted."""
         if (ranking := self.ranking()) and ranking.configs:
             return ranking.choices
-        if self.trials or "cost" not in self.space.offers:
+        if self.trials:
             return []
         self.search.choices = self._choices
         guesses = self.search.fresh(Candidates(self.space, self.space.rows(self.earlier_winners)))
-        if len(guesses):  # each runs the shapes on which the analytic model likes it best
+        if (
+            len(guesses) and "cost" in self.space.offers
+        ):  # each runs the shapes on which the analytic model likes it best
             return dispatch.ranked(list(guesses), ftuner.cycles(guesses), bool(self.task))
         return ftuner.forecast(self.space, self._choices, bool(self.task))
 

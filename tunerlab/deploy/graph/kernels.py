@@ -7,9 +7,9 @@ from functools import partial
 
 from tunerlab.core.dispatch import Choice
 from tunerlab.deploy import building
-from tunerlab.operators.auxiliary import Pointwise
 from tunerlab.operators.builtin import Builtin
 from tunerlab.pytorch.modules import cause_of
+from tunerlab.runtime.graph import memory
 from tunerlab.runtime.graph.steps import Graph, KernelCall
 from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.runtime.layer_weights import Weights
@@ -40,8 +40,9 @@ def kernel_sets_for(
     An operator gets the first candidate that is right with the weights of its first layer.
     """
     calls_by_operator: dict[Builtin, list[KernelCall]] = defaultdict(list)
+    precomputed = memory.precomputed(graph)
     for step in graph.steps:
-        if isinstance(step, KernelCall):
+        if isinstance(step, KernelCall) and step.output not in precomputed:
             calls_by_operator[step.operator].append(step)
     kernel_sets: dict[int, KernelSet] = {}
     refused: dict[Builtin, str] = {}
@@ -51,7 +52,7 @@ def kernel_sets_for(
         try:
             for with_weights in _candidates(operator, winners.get(operator.core), cpu, direct_only):
                 kernels = with_weights(first.weights)
-                if mismatch := _mismatch(kernels, first.weights, cpu):
+                if mismatch := building.mismatch(kernels, first.weights):
                     refused[operator] = f"TVM's result differs: {mismatch}"
                     continue
                 packed = {call.output: with_weights(call.weights) for call in others}
@@ -84,13 +85,6 @@ def _candidates(
 
 def _is_direct(choice: Choice) -> bool:
     return all(config.get("algorithm") != "winograd" for config in choice.configs)
-
-
-def _mismatch(kernels: KernelSet, weights: Weights, cpu: CpuTarget) -> str | None:
-    operator, mismatch = kernels.operator, None
-    if isinstance(operator, Pointwise):
-        mismatch = building.formula_mismatch(operator.formula, len(operator.spans), cpu)
-    return mismatch or building.mismatch(kernels, weights)
 
 
 def untuned_tasks(

@@ -21,7 +21,7 @@ def time_steps(executable: GraphExecutable, inputs: list[torch.Tensor]) -> StepT
     The steps are timed within whole runs, so that the caches are as they will be in a call.
     """
     at = executable.sizes_of(tuple(x.shape for x in inputs))
-    initial_values, actions, _ = executable.workspace().bound(at)
+    initial_values, _, actions, *_ = executable.workspace().bound(at)
 
     def new_values() -> list[Any]:
         return inputs + initial_values[len(inputs) :]

@@ -1,52 +1,43 @@
-"""Group nodes into kernels: a matrix product with its epilogue, or a run of elementwise nodes."""
+"""Group nodes into kernels: a layer with its epilogue, or several layers."""
 
-import json
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast, get_args
 
 import torch
 from torch import fx
 
-from tunerlab.frontend.graph.matching import Match, Matcher, Operand
+from tunerlab.frontend.graph.matching import Match, Matcher
 from tunerlab.frontend.graph.nodes import (
     arguments,
     is_float32,
     is_identity,
     is_reshape,
+    layer_of,
     name_of,
     same_shape,
     traced_value,
 )
-from tunerlab.frontend.graph.symbols import UnknownSizeError
 from tunerlab.operators.activations import ACTIVATIONS
-from tunerlab.operators.auxiliary import Pointwise
-from tunerlab.pytorch.views import returns_view
+from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.products import Dense
 from tunerlab.runtime.layer_weights import Arithmetic, fold
 
-# These are elementwise, though PyTorch may not tag them as such.
-_UNTAGGED = ("hardswish", "hardsigmoid", "hardtanh", "relu6", "leaky_relu", "elu", "mish")
-# TVM's forms of these are inexact for very large or very small numbers.
-_INEXACT = ("fmod", "remainder", "expm1", "floor_divide")
-_MAX_FORMULA_NODES = 24
+MayFuse = Callable[[Builtin], bool]  # whether a kernel for several layers may be used
+_MAX_MERGED_WEIGHTS = 1 << 25
 _MIN_DIVISOR, _MAX_CONSTANT = 1e-9, 1e9  # of what is folded into weights
 
 
-def find_matches(graph: fx.Graph, matcher: Matcher) -> list[Match]:
+def find_matches(graph: fx.Graph, matcher: Matcher, may_fuse: MayFuse) -> list[Match]:
     """Return the groups of nodes that each become one kernel. No node is in two of them."""
     matches, taken = [], set(matcher.constants)
     for node in graph.nodes:
         if node not in taken and (match := matcher.match(node)):
-            if match.is_weighted_product:
-                _fuse_epilogue(match, matcher, taken)
+            _fuse_epilogue(match, matcher, taken)
             matches.append(match)
             taken.update(match.nodes)
-    for node in reversed(graph.nodes):
-        if node in taken or not _is_elementwise(node):
-            continue
-        if match := _pointwise_match(_elementwise_run(node, taken), matcher):
-            matches.append(match)
-            taken.update(match.nodes)
-    return matches
+    return _with_siblings_merged(matches, may_fuse)
 
 
 def _fuse_epilogue(match: Match, matcher: Matcher, taken: set[fx.Node]) -> None:
@@ -57,7 +48,7 @@ def _fuse_epilogue(match: Match, matcher: Matcher, taken: set[fx.Node]) -> None:
             return
         if is_identity(node) or (is_reshape(node) and _keeps_channels(match, node)):
             pass
-        elif activation := _activation(node):
+        elif activation := activation_of(name_of(node), arguments(node)):
             match.operator = replace(match.operator, activation=activation)
         elif not _fuse_arithmetic(match, node, matcher):
             return
@@ -85,7 +76,7 @@ def _fuse_arithmetic(match: Match, node: fx.Node, matcher: Matcher) -> bool:
         return True
     if name == "add" and is_float32(other) and same_shape(other, result):
         match.operator = replace(match.operator, residual=True)
-        match.operands.append(Operand(other, match.order))
+        match.operands.append(other)
         return True
     return False
 
@@ -96,8 +87,8 @@ def _keeps_channels(match: Match, reshape: fx.Node) -> bool:
     return match.order is None and before == after
 
 
-def _activation(node: fx.Node) -> str | None:
-    name, named = name_of(node), arguments(node)
+def activation_of(name: str, named: dict[str, Any]) -> str | None:
+    """Return which of `ACTIVATIONS` an operator is with these arguments, if any."""
     if name == "hardtanh" and (named["min_val"], named["max_val"]) == (0, 6):
         return "relu6"
     return name if name in ACTIVATIONS and named.get("approximate", "none") == "none" else None
@@ -118,52 +109,27 @@ def _per_channel_constant(match: Match, operand: Any, matcher: Matcher) -> torch
     return values.flatten().expand(len(match.weights["weight"]))
 
 
-def _is_elementwise(node: fx.Node) -> bool:
-    """Return whether the node can be part of a `Pointwise` formula."""
-    name, target = name_of(node), cast(Any, node.target)
-    if not name or name in _INEXACT or not is_float32(node) or is_identity(node):
-        return False
-    # PyTorch rounds a quotient by its exact remainder, and TVM rounds the rounded quotient.
-    if arguments(node).get("rounding_mode") or returns_view(target):
-        return False
-    if torch.Tag.pointwise not in target.tags and name not in _UNTAGGED:
-        return False
-    return all(
-        is_float32(arg) or isinstance(arg, int | float | str | None)
-        for arg in (*node.args, *node.kwargs.values())
-    )
-
-
-def _elementwise_run(root: fx.Node, taken: set[fx.Node]) -> list[fx.Node]:
-    """Return, in the graph's order, the root and the elementwise nodes that feed only its run."""
-    run, inputs = {root}, set(root.all_input_nodes)
-    while len(run) < _MAX_FORMULA_NODES:
-        candidates = [
-            node
-            for node in inputs - taken
-            if _is_elementwise(node) and same_shape(node, root) and node.users.keys() <= run
-        ]
-        if not candidates:
-            break
-        latest = max(candidates)
-        run.add(latest)
-        inputs = (inputs | set(latest.all_input_nodes)) - run
-    return sorted(run)
-
-
-def _pointwise_match(run: list[fx.Node], matcher: Matcher) -> Match | None:
-    """Write a run of elementwise nodes as one formula, whose result is the last node's."""
-    inputs = list(dict.fromkeys(x for node in run for x in node.all_input_nodes if x not in run))
-    references = {node: {"value": i} for i, node in enumerate([*inputs, *run])}
-    formula = [
-        (cast(Any, node.target).__name__, *fx.map_arg((node.args, node.kwargs), references.get))
-        for node in run
-    ]
-    try:
-        shape = matcher.shape(run[-1])
-        padded = [(1,) * (len(shape) - traced_value(x).dim()) + matcher.shape(x) for x in inputs]
-        spans = tuple(tuple(size != 1 for size in input_shape) for input_shape in padded)
-        pointwise = Pointwise(json.dumps(formula), shape, spans)
-    except (UnknownSizeError, ValueError):
-        return None
-    return Match(pointwise, list(map(Operand, inputs)), nodes=run)
+def _with_siblings_merged(matches: list[Match], may_fuse: MayFuse) -> list[Match]:
+    """Make one product of a module's plain dense layers that share an input, as attention's do."""
+    groups: dict[object, list[Match]] = defaultdict(list)
+    for match in matches:
+        op, module = match.operator, layer_of(match.main_node).rpartition(".")[0]
+        is_plain = isinstance(op, Dense) and replace(op, bias=False) == op.core and not match.order
+        groups[(module, *match.operands) if is_plain else id(match)].append(match)
+    merged = []
+    for siblings in groups.values():
+        weights = [match.weights["weight"] for match in siblings]
+        if len(siblings) > 1 and sum(map(torch.numel, weights)) <= _MAX_MERGED_WEIGHTS:
+            has_bias = any(match.operator.bias for match in siblings)
+            first = cast(Dense, siblings[0].operator)
+            if may_fuse(operator := replace(first, n=sum(map(len, weights)), bias=has_bias)):
+                joined = {"weight": torch.cat(weights)}
+                if has_bias:
+                    pairs = zip(siblings, weights, strict=True)
+                    joined["bias"] = torch.cat(
+                        [m.weights.get("bias", w.new_zeros(len(w))) for m, w in pairs]
+                    )
+                nodes = [node for match in siblings for node in match.nodes]
+                siblings = [Match(operator, siblings[0].operands, joined, None, nodes, siblings)]
+        merged += siblings
+    return merged

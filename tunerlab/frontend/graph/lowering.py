@@ -1,27 +1,35 @@
 """Lower an exported graph to steps, leaving each tensor in the layout in which it was written.
 
-A kernel's result is a flat buffer and an order of its axes. Reshapes and transposes of it only
-change that order, so most cost no step, and a copy is made only where two neighbours disagree.
+Layers with weights are matched and fused first. Every other node goes to its rule, which mostly
+returns a lazy tensor, or else to PyTorch. So views cost no step, and a copy is made only where two
+neighbours disagree, together with whatever elementwise work lies between them.
 
 None of that applies to memory that the outputs may share, which is called exposed. It is laid out
 as PyTorch would, and PyTorch itself takes the views and copies of it, so that the outputs alias
 exactly what the model's do.
 """
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import fx
 
-from tunerlab.frontend.graph import aliasing, fusion, nodes
+from tunerlab.core.sizes import bounds
+from tunerlab.frontend.graph import aliasing, fusion, nodes, passes
 from tunerlab.frontend.graph.builder import GraphBuilder
 from tunerlab.frontend.graph.capture import Captured
+from tunerlab.frontend.graph.emitter import Emitter, natural_order
 from tunerlab.frontend.graph.folding import fold_constants
-from tunerlab.frontend.graph.matching import Match, Matcher, Operand
+from tunerlab.frontend.graph.fusion import MayFuse
+from tunerlab.frontend.graph.layouts import Strided
+from tunerlab.frontend.graph.matching import Match, Matcher
 from tunerlab.frontend.graph.nodes import Order, contiguous_order, name_of, traced_value
+from tunerlab.frontend.graph.rules import pointwise, registry
 from tunerlab.frontend.graph.symbols import UnknownSizeError
-from tunerlab.operators.auxiliary import Pointwise
+from tunerlab.frontend.graph.tensors import NoKernelError, Tensor, require
 from tunerlab.pytorch import torch_private
 from tunerlab.pytorch.modules import LeftToPyTorchError, cause_of
 from tunerlab.pytorch.views import RELAYOUTS
@@ -34,10 +42,14 @@ _RESHAPE_FOR_VIEW = {"view": "reshape", "_unsafe_view": "reshape", "view_as": "r
 _NEED_CONTIGUOUS = ("view", "view_as_complex")
 _CONTIGUOUS = "aten.contiguous.default"
 _SCALAR_MODULES = ("_operator", "math", "torch", "builtins")  # for functions of sizes and numbers
-_CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
 
 
-def lower(captured: Captured, kernels: bool = True, layers: dict[str, str] | None = None) -> Graph:
+def lower(
+    captured: Captured,
+    kernels: bool = True,
+    layers: dict[str, str] | None = None,
+    may_fuse: MayFuse = lambda _: True,
+) -> Graph:
     """Return the model's steps with its current weights. Without `kernels`, all run in PyTorch.
 
     `layers` maps the name of each node to its layer, and gains the nodes that it lacks. Pass the
@@ -45,151 +57,149 @@ def lower(captured: Captured, kernels: bool = True, layers: dict[str, str] | Non
     """
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         try:
-            return _Lowering(captured, kernels).run({} if layers is None else layers)
+            graph = _Lowering(captured, kernels, may_fuse, {} if layers is None else layers).run()
+            return passes.optimised(graph, may_fuse)
         except LeftToPyTorchError:
             raise
         except Exception as error:  # a rare operator must not stop the user's model from running
             raise LeftToPyTorchError(f"its graph cannot be read ({cause_of(error)})") from error
 
 
-class _Buffer(NamedTuple):
-    """A kernel's result, which holds a node's tensor with its axes in `order`."""
-
-    value: Value
-    order: Order
-
-
 class _Lowering:
-    def __init__(self, captured: Captured, kernels: bool) -> None:
+    def __init__(
+        self, captured: Captured, kernels: bool, may_fuse: MayFuse, layers: dict[str, str]
+    ) -> None:
         self.graph, self.constants = fold_constants(captured, expand_batch_norms=kernels)
-        self.matcher = Matcher(captured.symbols, self.constants)
-        self.matches = fusion.find_matches(self.graph, self.matcher) if kernels else []
-        fused = {node for match in self.matches for node in match.nodes}
-        self.fresh = fused | set(self.constants)  # these are views of no other node
+        self.symbols, self.kernels, self.layers = captured.symbols, kernels, layers
+        self.matcher = Matcher(self.symbols, self.constants)
+        self.matches = fusion.find_matches(self.graph, self.matcher, may_fuse) if kernels else []
+        self.main_nodes = {node: match.main_node for match in self.matches for node in match.nodes}
+        # These are views of no other node.
+        self.fresh = {*self.main_nodes, *self.constants}
+        self.fresh.update(filter(registry.allocates, self.graph.nodes))
         self.exposed = aliasing.exposed_nodes(self.graph, self.fresh)
+        self.inlined = _inlined_nodes(self.graph)
         inputs = [n for n in self.graph.nodes if n.op == "placeholder" and n not in self.constants]
+        self.depends_on_data = set(inputs)  # any other node is computed once for each shape
         self.builder = GraphBuilder(len(inputs))
-        # Each lowered node is in one of these three. `values` has sizes, and PyTorch's tensors.
+        self.emitter = Emitter(self.builder)
+        # A node's result as PyTorch takes it, and as kernels do. It may have either, or both.
         self.values: dict[fx.Node, Any] = {node: Value(i) for i, node in enumerate(inputs)}
-        self.buffers: dict[fx.Node, _Buffer] = {}
+        self.tensors: dict[fx.Node, Any] = {}
         self.identities: dict[fx.Node, fx.Node] = {}  # the earlier node that each one equals
-        # The order that each tensor probably has: PyTorch's results keep that of their inputs.
-        self.likely_orders: dict[fx.Node, Order] = {}
+        self.ours: set[fx.Node] = set()  # what a kernel or a rule has computed
+        self.claimed: set[Value] = set()  # the kernels' results that are an exposed node's memory
 
-    def run(self, layers: dict[str, str]) -> Graph:
-        self._mark_as_layers_of_a_model()
-        match_ending_at = {match.nodes[-1]: match for match in self.matches}
-        main_nodes = {node: match.main_node for match in self.matches for node in match.nodes}
+    def run(self) -> Graph:
+        match_at = {
+            min(part.nodes[-1] for part in match.siblings or [match]): match
+            for match in self.matches
+        }
         for node in self.graph.nodes:
-            layer = nodes.layer_of(main_nodes.get(node, node))
-            self.builder.layer = layers.setdefault(node.meta.get("traced_as", node.name), layer)
-            if node in match_ending_at:
-                self._lower_match(match_ending_at[node])
-            elif node.op == "call_function" and node not in self.fresh:
+            self.builder.layer = self._layer_of(node)
+            if node in match_at:
+                self._lower_match(match_at[node])
+            elif node.op == "call_function" and not (
+                node in self.main_nodes or node in self.constants
+            ):
                 self._lower_call(node)
         results: Any = self.graph.output_node().args[0]
         return self.builder.graph([self._with_traced_strides(result) for result in results])
 
-    def _mark_as_layers_of_a_model(self) -> None:
-        """Tell each product what the caches will hold when it runs, which affects its tuning."""
-        products = [match for match in self.matches if match.is_weighted_product]
-        streamed = sum(match.weights["weight"].nbytes for match in products) > _CACHED_BYTES
-        for match in products:
-            match.operator = replace(match.operator, chained=True, streamed=streamed)
+    def _layer_of(self, node: fx.Node) -> str:
+        layer = nodes.layer_of(self.main_nodes.get(node, node))
+        return self.layers.setdefault(node.meta.get("traced_as", node.name), layer)
 
     def _original(self, node: fx.Node) -> fx.Node:
         return self.identities.get(node, node)
 
+    # Kernels
+
     def _lower_match(self, match: Match) -> None:
-        node, operator, operands = match.nodes[-1], match.operator, match.operands
-        order = match.order or contiguous_order(traced_value(node).dim())
-        if isinstance(operator, Pointwise):  # it can run in whatever order its inputs have
-            order = self._likely_order(node, [operand.source for operand in operands])
-            shape = tuple(operator.shape[axis] for axis in order)
-            spans = tuple(tuple(span[axis] for axis in order) for span in operator.spans)
-            operator = replace(operator, shape=shape, spans=spans)
-            operands = [replace(operand, order=order) for operand in operands]
-        inputs = [self._kernel_input(operand) for operand in operands]
-        self._store(node, self.builder.kernel_call(operator, inputs, match.weights), order)
-
-    def _store(self, node: fx.Node, buffer: Value, order: Order) -> None:
-        self.buffers[node] = _Buffer(buffer, order)
-        self.likely_orders[node] = order
-
-    def _kernel_input(self, operand: Operand) -> Value:
-        """Return a buffer with the operand in its order, which is a copy only if it must be."""
-        source = operand.source
-        if operand.function:
-            return self.builder.helper_call(operand.function, *map_leaves(self._argument, source))
-        rank = traced_value(source).dim()
-        order = operand.order or contiguous_order(rank)
-        missing = len(order) - rank  # an operand that broadcasts lacks the first axes
-        order = tuple(axis - missing for axis in order if axis >= missing)
-        if (buffer := self._buffer_in_order(source, order)) is not None:
-            return buffer
-        return self.builder.helper_call("packed", self._argument(source), order)
-
-    def _buffer_in_order(self, node: fx.Node, order: Order) -> Value | None:
-        """Return the kernel's result that already has the node's tensor in this order, if any."""
-        node = self._original(node)
-        if node not in self.buffers:
-            return None
-        buffer, shape = self.buffers[node], self.matcher.shape(node)
-        # Where an axis of length 1 stands makes no difference.
-        actual, wanted = ([a for a in axes if shape[a] != 1] for axes in (buffer.order, order))
-        return buffer.value if actual == wanted else None
-
-    def _likely_order(self, node: fx.Node, sources: list[fx.Node]) -> Order:
-        """Return the order of the first source of the node's shape, or else of its rank."""
-        rank = traced_value(node).dim()
-        sources = [self._original(source) for source in sources]
-        sources = [x for x in sources if rank > 0 and len(self.likely_orders.get(x, ())) == rank]
-        sources.sort(key=lambda source: not nodes.same_shape(source, node))
-        return self.likely_orders[sources[0]] if sources else contiguous_order(rank)
+        operands = [self._tensor(node).operand(match.order) for node in match.operands]
+        shape = (
+            match.operator.output_shape if match.siblings else self.matcher.shape(match.nodes[-1])
+        )
+        result = self.emitter.kernel(match.operator, operands, shape, match.order, match.weights)
+        whole, start = Tensor(self.emitter, result), 0
+        if not match.siblings:
+            self._record(match.nodes[-1], whole)
+        for sibling in match.siblings:
+            node, width = sibling.nodes[-1], sibling.operator.output_shape[-1]
+            self._record(node, whole.narrow(1, start, width).reshape(*self.matcher.shape(node)))
+            start += width
 
     def _lower_call(self, node: fx.Node) -> None:
-        """Lower a node that has no kernel. Identities, sizes and most views need no step."""
-        traced, is_exposed = traced_value(node), node in self.exposed
-        if nodes.is_identity(node) and not is_exposed:
-            self.identities[node] = self._original(node.all_input_nodes[0])
-            return
+        traced, sources = traced_value(node), node.all_input_nodes
         try:
             if isinstance(traced, torch.SymInt):
-                self.values[node] = self.matcher.symbols.size(traced)
-                return
-            if not is_exposed and self._lower_as_view(node):
+                self.values[node] = self.symbols.size(traced)
                 return
         except UnknownSizeError:
             pass  # PyTorch works it out at each call
+        if not self.depends_on_data.isdisjoint(sources):
+            self.depends_on_data.add(node)
+        if nodes.is_identity(node) and node not in self.exposed:
+            self.identities[node] = self._original(sources[0])
+            if len(node.users) > 1 and self.identities[node] in self.ours:
+                self._record(self.identities[node], self._tensor(node).stored())
+            return
+        if self.kernels and node in self.depends_on_data:
+            try:
+                self._record(node, self._by_rule(node))
+                return
+            except (NoKernelError, UnknownSizeError, ValueError):  # as for a tensor over the limit
+                pass
         self.values[node] = self._torch_call(node)
-        if isinstance(traced, torch.Tensor):
-            order = self._likely_order(node, node.all_input_nodes)
-            self.likely_orders[node] = _transposed_order(node, order) or order
 
-    def _lower_as_view(self, node: fx.Node) -> bool:
-        """Record a reshape or a transpose of a kernel's result. Return False if it needs a step."""
-        if not node.all_input_nodes:
-            return False
-        source = self._original(node.all_input_nodes[0])
-        if source not in self.buffers:
-            return False
-        if nodes.is_reshape(node):
-            rank = len(self.matcher.shape(node))  # which raises if a size is unknown
-            buffer = self._buffer_in_order(source, contiguous_order(traced_value(source).dim()))
-            order: Order | None = contiguous_order(rank)
-        else:
-            buffer = self.buffers[source].value
-            order = _transposed_order(node, self.buffers[source].order)
-        if buffer is None or order is None:
-            return False
-        self._store(node, buffer, order)
-        return True
+    def _by_rule(self, node: fx.Node) -> Tensor | Sequence[Tensor]:
+        source: Any = node.args[0] if node.args else None
+        if node.target is operator.getitem:
+            require(source in self.ours)
+            return self.tensors[source][node.args[1]]
+        if nodes.is_identity(node):
+            return self._tensor(source)
+        context = self.symbols, self.constants, self.emitter, self._tensor, self._argument
+        return registry.apply_rule(registry.Call(node, *context))
+
+    def _record(self, node: fx.Node, result: Tensor | Sequence[Tensor]) -> None:
+        """Keep a result. A formula is computed now if it would otherwise be computed twice."""
+        if isinstance(result, Tensor) and len(node.users) > 1 and node not in self.inlined:
+            result = result.stored()
+        self.tensors[node] = result
+        self.ours.add(node)
+        self.depends_on_data.add(node)
+
+    def _tensor(self, node: fx.Node) -> Tensor:
+        """Return a node's result for kernels. PyTorch's is made contiguous in its likely order."""
+        node = self._original(node)
+        if node not in self.tensors:
+            traced = traced_value(node)
+            require(nodes.is_strided(traced) and traced.dtype in registry.READABLE)
+            dtype, order = registry.READABLE[traced.dtype], self._likely_order(node)
+            value = self.builder.helper_call("packed", self._argument(node), order, dtype)
+            strided = Strided.dense(value, self.symbols.shape(traced), order, dtype)
+            self.tensors[node] = Tensor(self.emitter, strided)
+        return self.tensors[node]
+
+    def _likely_order(self, node: fx.Node) -> Order:
+        """PyTorch's results keep the order of their inputs."""
+        traced = traced_value(node)
+        for source in map(
+            self._original, node.all_input_nodes if node not in self.constants else ()
+        ):
+            if isinstance(x := self.tensors.get(source), Tensor) and x.rank == traced.dim():
+                return natural_order(x.lazy)
+        return tuple(nodes.memory_order(traced) or contiguous_order(traced.dim()))
+
+    # PyTorch
 
     def _torch_call(self, node: fx.Node) -> Value:
         name, target, is_exposed = name_of(node), node.target, node in self.exposed
-        is_exposed_view = is_exposed and aliasing.aliased_inputs(node)
+        is_exposed_view = is_exposed and node not in self.fresh and aliasing.aliased_inputs(node)
         argument = self._with_traced_strides if is_exposed_view else self._argument
         args, keywords = map_leaves(argument, [node.args, node.kwargs])
+        self.builder.layer = self._layer_of(node)
         if nodes.is_reshape(node) and name in _RESHAPE_FOR_VIEW:
             target = getattr(torch.ops.aten, _RESHAPE_FOR_VIEW[name]).default
         elif name in _NEED_CONTIGUOUS and not is_exposed:
@@ -204,25 +214,66 @@ class _Lowering:
         if not isinstance(node, fx.Node):
             return node
         node = self._original(node)
-        if node in self.values:
-            return self.values[node]
-        if node in self.constants:
+        if node in self.constants and node not in self.values:
             if not isinstance(self.constants[node], torch.Tensor | list | tuple):
                 return self.constants[node]
             self.values[node] = self.builder.constant(self.constants[node])
-            return self.values[node]
-        (buffer, order), shape = self.buffers[node], self.matcher.shape(node)
-        inverse = [order.index(axis) for axis in range(len(order))]
-        return self.builder.helper_call("unpacked", buffer, [shape[a] for a in order], inverse)
+        if node not in self.values:
+            self.values[node] = self._for_pytorch(node)
+        return self.values[node]
+
+    def _for_pytorch(self, node: fx.Node) -> Value:
+        """Return what a rule has lowered. Kernels write only floats, and no view is exposed."""
+        if not nodes.is_float32(node) or (node in self.exposed and self._is_view(node)):
+            return self._torch_call(node)
+        tensor, layer = self.tensors[node], self.builder.layer
+        self.builder.layer = self._layer_of(node)
+        strided = self._own_memory(node) if node in self.exposed else tensor.strided
+        if not all(
+            len(axis) < 2 and bounds(part.stride)[0] >= 0 for axis in strided.axes for part in axis
+        ):
+            strided = self.emitter.copy(strided)
+        self.builder.layer = layer
+        value, order, shape = strided.memory.value, strided.order, self.matcher.shape(node)
+        if order == contiguous_order(len(order)) and self.builder.is_result(value, shape):
+            return value if strided.is_whole else self._view_of(strided, shape)
+        if strided.permute(order).is_whole:
+            inverse = np.argsort(order).tolist()
+            return self.builder.helper_call("unpacked", value, [shape[a] for a in order], inverse)
+        return self._view_of(strided, shape)
+
+    def _view_of(self, strided: Strided, shape: Sequence[Any]) -> Value:
+        strides = [axis[0].stride if axis else 1 for axis in strided.axes]
+        return self.builder.helper_call(
+            "strided", strided.memory.value, shape, strides, strided.offset
+        )
+
+    def _is_view(self, node: fx.Node) -> bool:
+        return node not in self.fresh and bool(aliasing.aliased_inputs(node))
+
+    def _own_memory(self, node: fx.Node) -> Strided:
+        """Return an exposed node in the model's order, in memory that no other such node has."""
+        traced, tensor = traced_value(node), self.tensors[node].lazy
+        order = contiguous_order(traced.dim())
+        if not torch_private.is_contiguous_or_false(traced):
+            order = tuple(nodes.memory_order(traced) or order)
+        is_own = isinstance(tensor, Strided) and tensor.permute(order).is_whole
+        if (
+            not (is_own and self.builder.is_result(tensor.memory.value))
+            or tensor.memory.value in self.claimed
+        ):
+            tensor = self.emitter.copy(tensor, order, reuse=False)
+        self.claimed.add(tensor.memory.value)
+        return tensor
 
     def _with_traced_strides(self, node: Any) -> Any:
-        """Return `_argument`, with the model's strides if the node allocates exposed memory."""
+        """Return `_argument`, with the model's strides if PyTorch allocates exposed memory."""
         argument, traced = self._argument(node), traced_value(node)
         if not (isinstance(node, fx.Node) and node in self.exposed and nodes.is_strided(traced)):
             return argument
-        if node.op != "call_function" or node in self.constants:
+        if node.op != "call_function" or node in self.constants or self._is_view(node):
             return argument
-        if node not in self.fresh and aliasing.aliased_inputs(node):
+        if node in self.ours and nodes.is_float32(node):
             return argument
         if torch_private.is_contiguous_or_false(traced):
             return self.builder.helper_call(_CONTIGUOUS, argument)
@@ -236,9 +287,25 @@ class _Lowering:
             return ""
         if dtype is not torch.float32:
             return f"{NO_KERNEL}{name} in {str(dtype).removeprefix('torch.')}"
-        if self.matcher.knows(node):
+        if self.matcher.knows(node) or name in registry.RULES:
             return f"{NO_KERNEL}{name} with these options, shapes or operands"
         return f"{NO_KERNEL}{name}"
+
+
+def _inlined_nodes(graph: fx.Graph) -> set[fx.Node]:
+    """Return the nodes whose uses all end in one elementwise node, as that of x * sigmoid(x) do."""
+    ends: dict[fx.Node, fx.Node] = {}
+    for node in reversed(graph.nodes):
+        is_tensor = isinstance(traced_value(node), torch.Tensor)
+        users = [
+            u
+            for u in node.users
+            if is_tensor and pointwise.step_of(u) and nodes.same_shape(u, node)
+        ]
+        found = {ends.get(user, user) for user in users}
+        if len(found) == 1 and len(users) == len(node.users):
+            ends[node] = found.pop()
+    return set(ends)
 
 
 def _target_name(target: Any) -> str:
@@ -248,17 +315,3 @@ def _target_name(target: Any) -> str:
     if target.__module__ in _SCALAR_MODULES:
         return f"{target.__module__}:{target.__name__}"
     raise LeftToPyTorchError(f"its graph calls {target}")
-
-
-def _transposed_order(node: fx.Node, order: Order) -> Order | None:
-    """Return the order of a transpose's result, given its input's. None for any other node."""
-    name, rank = name_of(node), len(order)
-    options: Any = node.args[1:]
-    if name == "permute" and rank:
-        axes = [axis % rank for axis in options[0]]
-    elif name == "transpose" and rank:
-        axes, (a, b) = list(range(rank)), options
-        axes[a], axes[b] = axes[b], axes[a]
-    else:
-        return None
-    return tuple(axes.index(axis) for axis in order)

@@ -1,5 +1,6 @@
 """Read the nodes of an exported graph."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -72,6 +73,11 @@ def is_identity(node: fx.Node) -> bool:
     if name_of(node) not in (*_COPIES, *_CASTS) and not is_reshape(node):
         return False
     return _keeps_dtype(node) and same_shape(node, node.args[0])
+
+
+def per_axis(option: Sequence[Any], count: int) -> tuple[Any, ...]:
+    """Return an option for each axis. ATen lets a single value stand for all."""
+    return tuple(list(option) * count)[:count]
 
 
 def contiguous_order(rank: int) -> Order:

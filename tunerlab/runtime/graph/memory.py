@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from tunerlab.operators.elementwise import Elementwise
 from tunerlab.runtime.graph.steps import Graph, KernelCall, value_numbers
 
 
@@ -16,6 +17,7 @@ class MemoryPlan:
     slots: dict[int, int]  # by value: the buffer that a kernel writes it to
     dead_after: dict[int, list[int]]  # by step: the values that no later step reads
     precomputed: set[int]  # the values that depend only on constants and the inputs' shapes
+    returned: set[int]  # the values whose memory may reach the caller
 
 
 def roots(graph: Graph) -> dict[int, set[int]]:
@@ -27,6 +29,22 @@ def roots(graph: Graph) -> dict[int, set[int]]:
     return aliases
 
 
+def returned(graph: Graph) -> set[int]:
+    aliases = roots(graph)
+    return set[int]().union(*(aliases.get(n, {n}) for n in value_numbers(graph.outputs)))
+
+
+def precomputed(graph: Graph) -> set[int]:
+    """Return the values that depend only on constants and shapes. PyTorch computes them once."""
+    known = set(graph.constants)
+    shared = {step.into for step in graph.steps if isinstance(step, KernelCall)}
+    for step in graph.steps:
+        is_layer = isinstance(step, KernelCall) and not isinstance(step.operator, Elementwise)
+        if not is_layer and step.output not in shared and known.issuperset(step.inputs):
+            known.add(step.output)
+    return known
+
+
 def plan(graph: Graph) -> MemoryPlan:
     aliases = roots(graph)
 
@@ -34,21 +52,21 @@ def plan(graph: Graph) -> MemoryPlan:
         return aliases.get(number, {number})
 
     last_use: dict[int, int] = {}
-    precomputed = set(graph.constants)
     for i, step in enumerate(graph.steps):
-        last_use |= dict.fromkeys({step.output}.union(*map(aliases_of, step.inputs)), i)
-        if not isinstance(step, KernelCall) and precomputed.issuperset(step.inputs):
-            precomputed.add(step.output)
-    returned = set[int]().union(*map(aliases_of, value_numbers(graph.outputs)))
+        written = step.target if isinstance(step, KernelCall) else step.output
+        last_use |= dict.fromkeys({written}.union(*map(aliases_of, step.inputs)), i)
+    kept, known = returned(graph), precomputed(graph)
 
     dead_after = defaultdict(list)
-    for number in last_use.keys() - returned:
+    for number in last_use.keys() - kept:
         dead_after[last_use[number]].append(number)
 
     slots: dict[int, int] = {}
     free: list[int] = []  # the last to be freed is the likeliest to be cached, and is taken first
     for i, step in enumerate(graph.steps):
-        if isinstance(step, KernelCall) and step.output not in returned:
-            slots[step.output] = free.pop() if free else max(slots.values(), default=-1) + 1
+        if isinstance(step, KernelCall) and not (
+            step.target in kept or step.target in known or step.target in slots
+        ):
+            slots[step.target] = free.pop() if free else max(slots.values(), default=-1) + 1
         free += [slots[number] for number in dead_after[i] if number in slots]
-    return MemoryPlan(slots, dict(dead_after), precomputed)
+    return MemoryPlan(slots, dict(dead_after), known, kept)

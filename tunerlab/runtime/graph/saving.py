@@ -12,9 +12,9 @@ from tunerlab.core import sizes
 from tunerlab.core.sizes import Symbolic
 from tunerlab.operators.registry import operator_from_description
 from tunerlab.runtime.archive import ArchiveReader, ArchiveWriter
-from tunerlab.runtime.graph import memory
 from tunerlab.runtime.graph.calling import Interface, Signature
 from tunerlab.runtime.graph.coverage import step_coverage
+from tunerlab.runtime.graph.migration import migrated, with_outputs_copied
 from tunerlab.runtime.graph.steps import Graph, KernelCall, TorchCall, Value, map_leaves
 from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.runtime.reporting import CoverageRow
@@ -104,14 +104,16 @@ def load(reader: ArchiveReader) -> Parts:
         if "target" in description:
             steps.append(TorchCall(**description))
             continue
+        description["operator"] = migrated(description["operator"])
         if stored_kernels := description.pop(_KERNEL_SET_KEY):
+            stored_kernels["operator"] = description["operator"]
             kernel_sets[description["output"]] = reader.kernel_set(stored_kernels)
         description["operator"] = operator_from_description(description["operator"])
         steps.append(KernelCall(**description))
     interface = _read_interface(model["interface"])
     graph = Graph(steps, dict(model["constants"]), model["outputs"], model["count"])
     if reader.about["format"] == 1:
-        graph = _with_outputs_copied(graph, len(interface.patterns))
+        graph = with_outputs_copied(graph, len(interface.patterns))
         coverage = [step_coverage(step, step.output in kernel_sets) for step in graph.steps]
     else:
         coverage = [CoverageRow(*row) for row in reader.about["coverage"]]
@@ -125,17 +127,3 @@ def _read_interface(stored: dict[str, Any]) -> Interface:
     arguments["signature"] = Signature(**signature)
     arguments["patterns"] = tuple(map(tuple, stored["patterns"]))
     return Interface(**arguments)
-
-
-def _with_outputs_copied(graph: Graph, input_count: int) -> Graph:
-    """Copy each output that may alias an input or an earlier output, as format 1 failed to."""
-    roots, seen = memory.roots(graph), set(range(input_count))
-    steps, outputs = list(graph.steps), list(graph.outputs)
-    for i, output in enumerate(graph.outputs):
-        if isinstance(output, Value):
-            aliases = roots.get(output.number, {output.number})
-            if not seen.isdisjoint(aliases):
-                outputs[i] = Value(graph.count + i)
-                steps.append(TorchCall("copied", [output], {}, graph.count + i, "output"))
-            seen |= aliases
-    return Graph(steps, graph.constants, outputs, graph.count + len(outputs))

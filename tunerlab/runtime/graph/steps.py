@@ -58,13 +58,25 @@ class TorchCall:
 
 @dataclass(frozen=True)
 class KernelCall:
-    """A step that one of our kernels can run. Its inputs and its output are contiguous."""
+    """A step that one of our kernels can run. Its inputs and its output are contiguous.
+
+    If it writes only a part of a value, which other steps complete, `into` is that value.
+    """
 
     operator: Builtin
     inputs: Sequence[int]
     output: int
     layer: str
     weights: dict[str, torch.Tensor] = field(default_factory=dict)
+    into: int | None = None
+
+    @property
+    def target(self) -> int:
+        """The value that it writes to."""
+        return self.output if self.into is None else self.into
+
+
+type Step = TorchCall | KernelCall
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,7 @@ class Graph:
     Each of `outputs` is a `Value`, a symbolic size or a plain number.
     """
 
-    steps: Sequence[TorchCall | KernelCall]
+    steps: Sequence[Step]
     constants: dict[int, Any]
     outputs: Sequence[Any]
     count: int
@@ -100,14 +112,24 @@ def value_numbers(nested: Any) -> list[int]:
     return [leaf.number for leaf in leaves(nested) if isinstance(leaf, Value)]
 
 
-def _packed(x: torch.Tensor, order: list[int]) -> torch.Tensor:
-    """Return a tensor as a kernel reads it: contiguous float32, with its axes in `order`."""
-    return x.permute(order).resolve_neg().contiguous().float()
+def _packed(x: torch.Tensor, order: list[int], dtype: str = "float32") -> torch.Tensor:
+    """Return a tensor as a kernel reads it: contiguous, with its axes in `order`."""
+    if order != sorted(order):
+        x = x.permute(order)
+    if x.dtype is torch.bool and dtype == "uint8":
+        x = x.view(torch.uint8)
+    is_plain = x.dtype is getattr(torch, dtype) and x.is_contiguous() and not x.is_neg()
+    return x if is_plain else x.resolve_neg().contiguous().to(getattr(torch, dtype))
 
 
 def _unpacked(x: torch.Tensor, shape: Shape, order: list[int]) -> torch.Tensor:
     """Return a view of a kernel's result that has the model's axes."""
     return x.view(shape).permute(order)
+
+
+def _strided(x: torch.Tensor, shape: Shape, strides: Shape, offset: int) -> torch.Tensor:
+    """Return any other view of contiguous memory."""
+    return x.as_strided(shape, strides, x.storage_offset() + offset)
 
 
 def _laid_out(x: torch.Tensor, order: list[int]) -> torch.Tensor:
@@ -131,7 +153,7 @@ def _indices(x: torch.Tensor, count: int) -> torch.Tensor:
 
 
 def _mask(mask: torch.Tensor | None, is_causal: bool, queries: int, keys: int) -> torch.Tensor:
-    """Return the additive mask that `DotProductAttention` takes, from PyTorch's arguments."""
+    """Return the additive mask that `DotProductAttention` takes, in a file of format 1 or 2."""
     shape = () if mask is None else mask.shape
     batch, heads = (1, 1, 1, 1, *shape)[-4:-2]
     padded_queries = sizes.ceil_div(queries, QUERY_STEP) * QUERY_STEP
@@ -149,6 +171,7 @@ def _mask(mask: torch.Tensor | None, is_causal: bool, queries: int, keys: int) -
 FUNCTIONS: dict[str, Callable[..., Any]] = {  # saved models refer to these by their keys
     "packed": _packed,
     "unpacked": _unpacked,
+    "strided": _strided,
     "laid_out": _laid_out,
     "copied": _copied,
     "indices": _indices,

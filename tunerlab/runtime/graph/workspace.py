@@ -1,18 +1,16 @@
 """Run a model's steps. All that depends only on the inputs' shapes is worked out once."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from cachetools import LRUCache
 
-from tunerlab.core import arrays
 from tunerlab.core.sizes import Sizes, Symbolic, evaluate, shape_at
 from tunerlab.pytorch import torch_private
-from tunerlab.runtime import guard
 from tunerlab.runtime.executable import OtherPathError
 from tunerlab.runtime.graph import memory
 from tunerlab.runtime.graph.steps import (
@@ -28,7 +26,7 @@ from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.runtime.reporting import Fallbacks
 
 Values = list[Any]  # indexed by `Value.number`
-Action = Callable[[Values], None]  # runs one step, and stores its result among the values
+Action = Callable[[Values], None]  # runs some steps, and stores their results among the values
 
 _MAX_CACHED_SHAPES = 256
 _MAX_CACHED_BYTES = 64 << 20  # of the tensors that are computed from shapes alone, such as masks
@@ -38,18 +36,13 @@ class BoundGraph(NamedTuple):
     """A graph that is ready to run on inputs of one shape."""
 
     initial_values: Values  # the constants, the buffers, and what follows from the shapes alone
-    actions: dict[int, Action]  # by the position of their step
+    actions: list[Action]  # a run of kernels is one
+    step_actions: dict[int, Action]  # the same work a step at a time, by that step's position
     take_outputs: Callable[[Values], list[Any]]
-
-
-@dataclass(slots=True)
-class _CacheEntry:
-    graph: BoundGraph
     nbytes: int
-    is_checked: bool = False  # whether a run has passed `_require_lengths`
 
 
-def _cache_cost(entry: _CacheEntry) -> int:
+def _cache_cost(entry: BoundGraph) -> int:
     """Return an entry's bytes, raised so as to limit the count, and capped so that it fits."""
     return min(max(entry.nbytes, _MAX_CACHED_BYTES // _MAX_CACHED_SHAPES), _MAX_CACHED_BYTES)
 
@@ -66,31 +59,23 @@ class Workspace:
         self._graph, self._kernel_sets, self._fallbacks = graph, kernel_sets, fallbacks
         self._memory = memory.plan(graph)
         self._buffers: dict[int, torch.Tensor] = {}  # by slot
-        self._cache: LRUCache[tuple[int, ...], _CacheEntry] = LRUCache(
+        self._cache: LRUCache[tuple[int, ...], BoundGraph] = LRUCache(
             _MAX_CACHED_BYTES, _cache_cost
         )
-
-    def bound(self, sizes: Sizes) -> BoundGraph:
-        """Return the graph, ready to run on one shape of its range."""
-        return self._entry(sizes).graph
+        self._latest: tuple[Sizes, BoundGraph] | None = None
 
     def run(self, sizes: Sizes, inputs: list[torch.Tensor]) -> list[Any]:
         """Run the graph on inputs of these sizes, and return its outputs."""
-        entry = self._entry(sizes)
-        initial_values, actions, take_outputs = entry.graph
+        if self._latest is None or self._latest[0] is not sizes:
+            self._latest = sizes, self.bound(sizes)
+        initial_values, actions, _, take_outputs, _ = self._latest[1]
         values = inputs + initial_values[len(inputs) :]
-        if entry.is_checked:
-            for action in actions.values():
-                action(values)
-            return take_outputs(values)
-        for i, action in actions.items():
-            if isinstance(step := self._graph.steps[i], KernelCall):
-                _require_lengths(step, sizes, values)
+        for action in actions:
             action(values)
-        entry.is_checked = True
         return take_outputs(values)
 
-    def _entry(self, sizes: Sizes) -> _CacheEntry:
+    def bound(self, sizes: Sizes) -> BoundGraph:
+        """Return the graph, ready to run on one shape of its range."""
         key = tuple(sizes.values())
         try:
             return self._cache[key]
@@ -100,23 +85,44 @@ class Workspace:
             entry = self._cache[key] = self._bind(sizes)
         return entry
 
-    def _bind(self, sizes: Sizes) -> _CacheEntry:
-        shapes = _kernel_output_shapes(self._graph, sizes)
-        values = self._allocate(shapes)
-        actions, nbytes = {}, 0
-        for i, step in enumerate(self._graph.steps):
-            if isinstance(step, KernelCall):
-                action = self._kernel_action(step, sizes, shapes[step.output], values)
-            elif step.output in self._memory.precomputed:
+    def _bind(self, sizes: Sizes) -> BoundGraph:
+        steps, values = self._graph.steps, self._allocate(_target_shapes(self._graph, sizes))
+        precomputed = [step for step in steps if step.output in self._memory.precomputed]
+        for step in precomputed:
+            if isinstance(step, TorchCall):
                 _torch_action(step, sizes)(values)
-                nbytes += getattr(values[step.output], "nbytes", 0)
-                continue
             else:
-                action = _torch_action(step, sizes)
-            dead = [n for n in self._memory.dead_after.get(i, ()) if values[n] is None]
-            actions[i] = partial(_run_then_release, action, dead) if dead else action
+                inputs = (values[number].view(-1) for number in step.inputs)
+                values[step.output] = step.operator.at(sizes).compute(*inputs)
+        nbytes = sum(getattr(values[step.output], "nbytes", 0) for step in precomputed)
+        actions: list[Action] = []
+        step_actions: dict[int, Action] = {}
+        for positions in self._groups():
+            if isinstance(first := steps[positions[0]], TorchCall):
+                action = step_actions[positions[0]] = _torch_action(first, sizes)
+            else:
+                from tunerlab.runtime.graph.runs import KernelRun  # which imports TVM
+
+                calls: Any = [steps[i] for i in positions]
+                context = self._kernel_sets, sizes, values, self._memory.returned, self._fallbacks
+                action = run = KernelRun(calls, *context)
+                step_actions |= {i: partial(run.step, n) for n, i in enumerate(positions)}
+            dead = [n for i in positions for n in self._memory.dead_after.get(i, ())]
+            dead = [n for n in dead if values[n] is None and positions[-1] < len(steps) - 1]
+            actions.append(partial(_run_then_release, action, dead) if dead else action)
         take_outputs = _output_taker(self._graph, sizes, values)
-        return _CacheEntry(BoundGraph(values, actions, take_outputs), nbytes)
+        return BoundGraph(values, actions, step_actions, take_outputs, nbytes)
+
+    def _groups(self) -> Iterator[list[int]]:
+        """Yield the positions of each run of kernels, and of each other step of a call."""
+        steps = self._graph.steps
+        positions = (
+            i for i, step in enumerate(steps) if step.output not in self._memory.precomputed
+        )
+        for _, group in groupby(
+            positions, lambda i: -1 if steps[i].output in self._kernel_sets else i
+        ):
+            yield list(group)
 
     def _allocate(self, shapes: Mapping[int, tuple[int, ...]]) -> Values:
         """Grow the buffers to fit these results. Return the constants and the buffers' views."""
@@ -131,64 +137,15 @@ class Workspace:
             values[number] = self._buffers[slot][: lengths[number]].view(shapes[number])
         return values
 
-    def _kernel_action(
-        self, step: KernelCall, sizes: Sizes, shape: tuple[int, ...], initial_values: Values
-    ) -> Action:
-        operator, operands = step.operator, [*step.inputs, step.output]
-        buffer = initial_values[step.output]  # None if each call needs a fresh tensor
 
-        def run_in_pytorch(values: Values) -> None:
-            pairs = zip(step.inputs, operator.input_shapes, strict=True)
-            inputs = (values[number].view(shape_at(pattern, sizes)) for number, pattern in pairs)
-            result = operator.reference(*inputs, **step.weights)
-            values[step.output] = (_empty(shape) if buffer is None else buffer).copy_(result)
-
-        if step.output not in self._kernel_sets:
-            return run_in_pytorch
-        kernel_set = self._kernel_sets[step.output]
-        _, kernel, trailing_arguments = kernel_set.bind(sizes)
-        if all(_is_aligned(initial_values[number]) for number in operands):
-            # Every call has the same operands, so they are converted for TVM only once.
-            from tunerlab.runtime.tvm_kernel import share
-
-            arguments = [*(share(initial_values[n]) for n in operands), *trailing_arguments]
-
-            def launch(values: Values) -> None:
-                kernel(*arguments)
-        else:
-
-            def launch(values: Values) -> None:
-                if buffer is None:
-                    values[step.output] = _empty(shape)
-                kernel(*[values[number] for number in operands], *trailing_arguments)
-
-        if (is_trusted := kernel_set.bind_guard(sizes)) is None:
-            return launch
-        fallbacks = self._fallbacks  # a closure over `self` would make a reference cycle
-
-        def launch_guarded(values: Values) -> None:
-            launch(values)
-            if not is_trusted(values[step.inputs[0]], values[step.output]):
-                fallbacks.note(step.layer, guard.REASON)
-                run_in_pytorch(values)
-
-        return launch_guarded
-
-
-def _kernel_output_shapes(graph: Graph, sizes: Sizes) -> dict[int, tuple[int, ...]]:
-    """Return the shape of each `KernelCall`'s result, by the number of that value."""
+def _target_shapes(graph: Graph, sizes: Sizes) -> dict[int, tuple[int, ...]]:
+    """Return the shape of what each `KernelCall` writes to, by the number of that value."""
     calls = [step for step in graph.steps if isinstance(step, KernelCall)]
-    by_operator = {op: shape_at(op.output_shape, sizes) for op in {call.operator for call in calls}}
-    if any(min(shape) < 1 for shape in by_operator.values()):
+    operators = {call.operator for call in calls}
+    if any(min(shape_at(op.output_shape, sizes)) < 1 for op in operators):
         raise OtherPathError("on this shape a layer's output is empty")
-    return {call.output: by_operator[call.operator] for call in calls}
-
-
-def _require_lengths(step: KernelCall, sizes: Sizes, values: Values) -> None:
-    """Check the lengths of a kernel's inputs, which the kernel itself never does."""
-    for number, shape in zip(step.inputs, step.operator.input_shapes, strict=True):
-        if values[number].numel() != prod(shape_at(shape, sizes)):
-            raise OtherPathError(f"on this shape {step.layer} gets another shape than it traced")
+    by_operator = {op: shape_at(op.parameters[-1].shape, sizes) for op in operators}
+    return {call.target: by_operator[call.operator] for call in calls}
 
 
 def _output_taker(
@@ -200,6 +157,12 @@ def _output_taker(
     """
     gather = _gatherer(graph.outputs, sizes)
     lasting = {None, *(_storage(x) for x in leaves(initial_values) if isinstance(x, torch.Tensor))}
+    written = {Value(step.output) for step in graph.steps if isinstance(step, KernelCall)}
+    if all(
+        isinstance(x, Value) and x in written and initial_values[x.number] is None
+        for x in graph.outputs
+    ):
+        return gather
 
     def take_outputs(values: Values) -> list[Any]:
         return [
@@ -212,10 +175,6 @@ def _output_taker(
 
 def _storage(x: torch.Tensor) -> torch.UntypedStorage | None:
     return x.untyped_storage() if x.layout == torch.strided else None
-
-
-def _is_aligned(x: torch.Tensor | None) -> bool:
-    return x is not None and x.data_ptr() % arrays.ALIGNMENT == 0
 
 
 def _empty(shape: tuple[int, ...]) -> torch.Tensor:

@@ -1,25 +1,23 @@
-"""Fixed plans that work along rows: layer norm, softmax, embeddings and elementwise formulas.
+"""Fixed plans that work along rows: layer norm, softmax and embeddings.
 
 The rows are dealt to the threads, and the vectors run along a row.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import groupby
 from math import prod
 
 import numpy as np
 
-from tunerlab.core.sizes import Index, Op, Size, bounds, ceil_div
-from tunerlab.operators.auxiliary import Embedding, LayerNorm, Pointwise, Softmax
+from tunerlab.core.sizes import Index, Op, Size, bounds
+from tunerlab.operators.auxiliary import Embedding, LayerNorm, Softmax
 from tunerlab.operators.builtin import Builtin
 from tunerlab.plans.plan import Access, Buffer, Loop, Nest, Plan, Store, nest, unpacked
 from tunerlab.spaces.copies import copy_row
-from tunerlab.spaces.tiling import CACHE_LINE, vector_start
+from tunerlab.spaces.tiling import CACHE_LINE
 from tunerlab.targets.cpus import CpuTarget
 
 _MIN_THREADED_ELEMENTS = 1 << 13  # below this, starting threads costs more than it saves
-_CHUNK = 64  # vectors of a formula that a thread takes at a time
 
 
 def lanes_within(extent: Size, cpu: CpuTarget, dtype: str) -> int:
@@ -38,7 +36,7 @@ def input_and_output(op: Builtin) -> tuple[Buffer, Buffer]:
     return Buffer("x", op.input_shapes[0], "input"), Buffer("y", op.output_shape, "output")
 
 
-class _RowLoops:
+class RowLoops:
     """Loops along a row: whole vectors, four at a time where they divide it, and then the rest."""
 
     def __init__(self, width: Size, cpu: CpuTarget, dtype: str) -> None:
@@ -105,7 +103,7 @@ def layer_norm(op: LayerNorm, cpu: CpuTarget) -> Plan:
     """Make three passes over each row: for its mean, for its variance, and to write it."""
     x, y = input_and_output(op)
     (i,) = parallel(op, cpu, row=op.rows)
-    row = _RowLoops(op.width, cpu, op.dtype)
+    row = RowLoops(op.width, cpu, op.dtype)
     weight = unpacked(Buffer("weight", (op.width,), "weight"))
     bias = unpacked(Buffer("bias", (op.width,), "weight"))
     # The mean is taken about the row's first element, or a large offset's rounding would be in it.
@@ -137,7 +135,7 @@ def layer_norm(op: LayerNorm, cpu: CpuTarget) -> Plan:
 def softmax(op: Softmax, cpu: CpuTarget) -> Plan:
     x, y = input_and_output(op)
     (i,) = parallel(op, cpu, row=op.rows)
-    row = _RowLoops(op.width, cpu, op.dtype)
+    row = RowLoops(op.width, cpu, op.dtype)
     find_largest, largest = row.reduce("largest", "max", -np.inf, lambda j: x[i, j])
     sum_values, scale = row.reduce("scale", "+", 0.0, lambda j: y[i, j])
     body = (
@@ -159,40 +157,3 @@ def embedding(op: Embedding, cpu: CpuTarget) -> Plan:
     lanes = cpu.lanes(op.dtype)
     copy = copy_row("copy", (), op.width, lanes, lambda j: y[i, j], lambda j: table[x[i], j])
     return Plan((x,), y, (nest("embedding", (i,), copy),), op.ranges)
-
-
-def pointwise(op: Pointwise, cpu: CpuTarget) -> Plan:
-    """Evaluate a formula on broadcast inputs, with the vectors along the last fused axis."""
-    shape, spans = _fuse_axes(op)
-    lanes, length = cpu.lanes(op.dtype), shape[-1]
-    vectors = ceil_div(length, lanes)
-    outer_extents = {f"axis{i}": extent for i, extent in enumerate(shape[:-1])}
-    *outer, chunk = parallel(op, cpu, **outer_extents, run=ceil_div(vectors, _CHUNK))
-    step = Loop("step", _CHUNK, limit=vectors - chunk * _CHUNK)
-    lane = Loop("lane", np.minimum(lanes, length), "vector")
-    index = (*outer, vector_start(chunk * _CHUNK + step, lanes, length) + lane)
-
-    def read(span: tuple[bool, ...]) -> Access:
-        extents = (n if has_axis else 1 for n, has_axis in zip(shape, span, strict=True))
-        x = Buffer("x", tuple(extents), "input")
-        return x[tuple(i if has_axis else 0 for i, has_axis in zip(index, span, strict=True))]
-
-    reads, y = [read(span) for span in spans], Buffer("y", shape, "output")
-    body = nest("formula", (step, lane), Store(y[index], Op("formula", (op.formula, *reads))))
-    stage = nest("pointwise", (*outer, chunk), body)
-    return Plan(tuple(access.buffer for access in reads), y, (stage,), op.ranges)
-
-
-def _fuse_axes(op: Pointwise) -> tuple[tuple[Size, ...], list[tuple[bool, ...]]]:
-    """Drop the axes of length 1, and fuse neighbouring axes that the same inputs have.
-
-    Return the shape that is left and, for each input, which of its axes the input has.
-    """
-    axes = [(n, in_inputs) for n, *in_inputs in zip(op.shape, *op.spans, strict=True) if n != 1]
-    if not axes:
-        axes = [(1, [False] * len(op.spans))]
-    shape, by_axis = [], []
-    for in_inputs, neighbours in groupby(axes, key=lambda axis: axis[1]):
-        shape.append(prod(extent for extent, _ in neighbours))
-        by_axis.append(in_inputs)
-    return tuple(shape), list(zip(*by_axis, strict=True))

@@ -63,6 +63,7 @@ def plan(op: Conv2d, cpu: CpuTarget) -> Plan:
     batch, pixels, channels = op.batch, op.height * op.width, op.in_channels
     shape = (batch * pixels, channels) if op.channels_last else (batch, channels, pixels)
     x, y = Buffer("x", shape, "input"), Buffer("y", (prod(op.output_shape),), "input")
+    y.window = op.windows[-1] if op.windows else None
     gain, verdict = Buffer("gain", (channels,), "input"), Buffer("ok", (1 + cpu.threads,), "output")
     (part,) = parallel(op, cpu, part=cpu.threads)
     worst = _scalar("worst")

@@ -1,0 +1,53 @@
+"""Passes over a lowered graph: dropping dead steps, ordering the rest, and avoiding copies."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tunerlab.frontend.graph.fusion import MayFuse
+from tunerlab.frontend.graph.in_place import concatenated_in_place
+from tunerlab.frontend.graph.merging import merged
+from tunerlab.operators.products import Conv2d, Dense
+from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, value_numbers
+
+_CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
+
+
+def optimised(graph: Graph, may_fuse: MayFuse) -> Graph:
+    graph = merged(replace(graph, steps=_live_steps(graph)), may_fuse)
+    steps = _as_layers_of_a_model(_in_runs(graph.steps))
+    return concatenated_in_place(replace(graph, steps=steps))
+
+
+def _live_steps(graph: Graph) -> list[Step]:
+    """Drop what a rule emitted before it gave up, and what only dead steps read.
+
+    A check that the model makes has no result, and stays.
+    """
+    needed, live = set(value_numbers(graph.outputs)), []
+    for step in reversed(graph.steps):
+        if step.output in needed or (not isinstance(step, KernelCall) and "assert" in step.target):
+            needed.update(step.inputs)
+            live.append(step)
+    return live[::-1]
+
+
+def _in_runs(steps: Sequence[Step]) -> list[Step]:
+    """Order the steps so that PyTorch interrupts the kernels as seldom as it can."""
+    turns: dict[int, int] = {}  # PyTorch has the even ones, and the kernels the odd
+    for step in steps:
+        ready = max((turns.get(number, 0) for number in step.inputs), default=0)
+        turns[step.output] = ready + (ready % 2 != isinstance(step, KernelCall))
+    return sorted(steps, key=lambda step: turns[step.output])
+
+
+def _as_layers_of_a_model(steps: list[Step]) -> list[Step]:
+    """Tell each product what the caches will hold when it runs, which affects its tuning."""
+    products = {
+        i: step
+        for i, step in enumerate(steps)
+        if isinstance(step, KernelCall) and isinstance(step.operator, Dense | Conv2d)
+    }
+    streamed = sum(step.weights["weight"].nbytes for step in products.values()) > _CACHED_BYTES
+    for i, step in products.items():
+        steps[i] = replace(step, operator=replace(step.operator, chained=True, streamed=streamed))
+    return steps

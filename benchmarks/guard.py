@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 import tunerlab as tl
-from benchmarks import models
+from benchmarks import zoo
 from benchmarks.harness import inputs_for, require_kernels, verdict
 from tunerlab.core import timing
 from tunerlab.runtime.graph.executable import GraphExecutable
@@ -37,7 +37,7 @@ def cost(options):
         _report(name, partial(fast, *inputs), partial(bare, *inputs), 0.005)
         require_kernels(fast)
 
-    model, inputs = models.load("resnet-18"), models.example("resnet-18")
+    model, inputs = zoo.load("resnet-18"), zoo.MODELS["resnet-18"].example()
     fast = tl.tune(model, inputs, seconds=40, seed=0, history=False).compile(fallback=False)
     steps = fast.executable
     kernel_sets = {

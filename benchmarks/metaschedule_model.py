@@ -15,7 +15,7 @@ from multiprocessing import get_context
 
 import torch
 
-from benchmarks import models
+from benchmarks import peers, zoo
 from benchmarks.harness import interleaved, onnx_call
 from benchmarks.metaschedule import CPU, TARGET
 from tunerlab.compiler import metaschedule
@@ -31,7 +31,7 @@ def _imported(model, inputs):
                 part.convolution, part.normalization
             )
             part.normalization = torch.nn.Identity()
-    exported = torch.export.export(models.Plain(model, list(inputs)), tuple(inputs.values()))
+    exported = torch.export.export(peers.Plain(model, list(inputs)), tuple(inputs.values()))
     module = from_exported_program(exported, unwrap_unit_return_tuple=True)
     module = relax.transform.ConvertLayout({"relax.nn.conv2d": ["NHWC", "HWIO"]})(module)
     with TARGET:
@@ -47,9 +47,9 @@ def whole_model(options):
     from tvm.s_tir import meta_schedule as ms
 
     import_module("tvm.s_tir.tensor_intrin")
-    inputs, trials = models.example("resnet-18"), []
+    inputs, trials = zoo.MODELS["resnet-18"].example(), []
     with torch.no_grad():
-        module = _imported(models.load("resnet-18"), inputs)
+        module = _imported(zoo.load("resnet-18"), inputs)
 
     @derived_object
     class Deadline(ms.measure_callback.PyMeasureCallback):
@@ -80,14 +80,12 @@ def whole_model(options):
         with TARGET, database, tvm.transform.PassContext(opt_level=3):
             tuned = relax.transform.MetaScheduleApplyDatabase(enable_warning=True)(module)
         built = relax.build(tuned, TARGET)
-        main, model = relax.VirtualMachine(built, tvm.cpu())["main"], models.load("resnet-18")
+        main, model = relax.VirtualMachine(built, tvm.cpu())["main"], zoo.load("resnet-18")
         x = tvm.runtime.tensor(inputs["pixel_values"].numpy())
         with torch.no_grad():
             expected = model(**inputs)[0]
             torch.testing.assert_close(torch.tensor(main(x).numpy()), expected, atol=1e-3, rtol=0)
-            runtime = onnx_call(
-                models.onnx_file("resnet-18", model, inputs, folder), inputs.values()
-            )
+            runtime = onnx_call(peers.onnx_file("resnet-18", model, inputs, 1), inputs.values())
         calls = {"MetaSchedule": partial(main, x), "eager": partial(model, **inputs)}
         times = interleaved(calls | {"ONNX Runtime": runtime}, 5, 0.25)
     each = ", ".join(f"{name} {s * 1e3:.3g} ms" for name, s in times.items())

@@ -23,7 +23,7 @@ def main_output(result):
     return torch.as_tensor(result)
 
 
-class _Plain(torch.nn.Module):
+class Plain(torch.nn.Module):
     """Tensors in and the first output out, as ONNX needs."""
 
     def __init__(self, model, names):
@@ -34,12 +34,12 @@ class _Plain(torch.nn.Module):
         return main_output(self.model(**dict(zip(self.names, tensors, strict=True))))
 
 
-def _onnx_file(name, model, inputs, batch):
+def onnx_file(name, model, inputs, batch):
     path = CACHE / f"{name}-{batch}-{torch.__version__}" / "model.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         lengths = (({1: torch.export.Dim.AUTO},) * len(inputs),) if name in zoo.RANGED else None
-        plain, tensors = _Plain(model, list(inputs)).eval(), tuple(inputs.values())
+        plain, tensors = Plain(model, list(inputs)).eval(), tuple(inputs.values())
         torch.onnx.export(plain, tensors, path, dynamic_shapes=lengths, verbose=False)
     return str(path)
 
@@ -53,7 +53,7 @@ def prepare(name, model, batch):
     torch._inductor.config.freezing = True
     torch._dynamo.reset()
     example = zoo.MODELS[name].example(batch)
-    path = _onnx_file(name, model, example, batch)
+    path = onnx_file(name, model, example, batch)
     inductor = torch.compile(model, dynamic=name in zoo.RANGED)
     runtime = onnx_call(path, example.values())
     settings = {

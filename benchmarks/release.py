@@ -16,7 +16,6 @@ from statistics import geometric_mean, median
 import torch
 
 import tunerlab as tl
-from benchmarks import models
 from benchmarks.harness import require_kernels, verdict
 
 ROOT = Path(__file__).parents[1]
@@ -43,7 +42,7 @@ _SUBJECTS = {
     "inputs = {'input': torch.randn(1, 64, 56, 56)}",
     "ResNet-18": "import transformers\n"
     "kind = transformers.AutoModelForImageClassification\n"
-    f"module = kind.from_pretrained({models.MODELS['resnet-18'][0]!r}).eval()\n"
+    "module = kind.from_pretrained('microsoft/resnet-18').eval()\n"
     "inputs = {'pixel_values': torch.randn(1, 3, 224, 224)}",
 }
 _STORE = "tl.tune(module, inputs, seconds={seconds}, path={folder!r}, seed=0, history=False)"

@@ -70,7 +70,7 @@ class UNet(nn.Module):
             )
             return nn.Sequential(*(layer for half in halves for layer in half))
 
-        self.down = nn.ModuleList(map(block, (3, *widths), widths))
+        self.down = nn.ModuleList(map(block, (3, *widths[:-1]), widths, strict=True))
         self.grow = nn.ModuleList(nn.ConvTranspose2d(2 * n, n, 2, 2) for n in widths[-2::-1])
         self.up = nn.ModuleList(block(2 * n, n) for n in widths[-2::-1])
         self.head = nn.Conv2d(widths[0], 1, 1)

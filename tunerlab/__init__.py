@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tunerlab.history.networks import Network
     from tunerlab.history.reading import read_logs
     from tunerlab.history.task import Task
+    from tunerlab.runtime.applied import Applied
     from tunerlab.runtime.compiled import Compiled
     from tunerlab.runtime.reporting import coverage
     from tunerlab.search.state import Search
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from tunerlab.tuning.session import Session
 
 __all__ = [
-    "CPU", "CUDA", "RPC", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
+    "CPU", "CUDA", "RPC", "Applied", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
     "OpenCL", "Race", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue",
     "compare", "coverage", "datasets", "evaluate", "load", "open", "ops", "race", "read_logs",
     "start", "template", "tune",
@@ -41,6 +42,7 @@ _HOMES = {
     "CPU": "devices.cpu",
     "CUDA": "devices.cuda",
     "RPC": "devices.rpc",
+    "Applied": "runtime.applied",
     "Candidates": "features.candidates",
     "Cluster": "devices.cluster",
     "Compiled": "runtime.compiled",

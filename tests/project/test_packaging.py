@@ -1,5 +1,6 @@
 """What is installed, and what the set-up files ask for."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -41,6 +42,32 @@ def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
     build = "from setuptools.build_meta import build_wheel; build_wheel('dist')"
     subprocess.run([sys.executable, "-c", build], cwd=tmp_path, check=True, capture_output=True)
     assert expected <= set(zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))).namelist())
+
+
+def test_the_runtime_alone_loads_and_runs_saved_functions():
+    whole, runtime = (
+        tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+        for folder in (ROOT, ROOT / "runtime")
+    )
+    assert all(runtime[key] == whole[key] for key in ("name", "version", "requires-python"))
+    assert set(runtime["dependencies"]) < set(whole["dependencies"])
+    others = (
+        set(whole["dependencies"]) - set(runtime["dependencies"]) - {"filelock>=3.13"}
+    )  # torch's
+    missing = [re.match(r"[a-z]+", name)[0] for name in others]
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({missing}))
+import torch, tunerlab as tl
+from tunerlab.core.sizes import bounds
+for path in sys.argv[1:]:
+    fast = tl.load(path)
+    shapes = getattr(fast.executable, "input_shapes", None) or fast.executable.interface.patterns
+    assert fast(*(torch.randn([bounds(n)[1] for n in shape]) for shape in shapes)) is not None
+"""
+    saved = sorted(ROOT.glob("tests/formats/*/*.tunerlab"))
+    assert len(saved) > 3
+    subprocess.run([sys.executable, "-c", script, *saved], check=True)
 
 
 def test_the_reference_names_all_that_is_public():

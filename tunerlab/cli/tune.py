@@ -55,7 +55,7 @@ def tune(
     save: Annotated[Path | None, typer.Option(help="Write the result here, for tl.load.")] = None,
 ) -> None:
     """Tune an operator or a model, and print the result."""
-    is_model = workload.lower().endswith(".pt2")
+    is_model = workload.lower().endswith((".pt2", ".onnx", ".ort"))  # ONNX is refused, with advice
     is_stored = not is_model and os.path.exists(workload) and not parsing.catalogue_name(workload)
     operator = None if is_stored or is_model else parsing.parse_operator(workload)[0]
     if save and save.is_dir():

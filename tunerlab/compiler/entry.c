@@ -101,6 +101,10 @@ static int fail_for_shapes(const Tensor** tensors, int count) {
   return fail("ValueError", &message);
 }
 
+static int fail_for_path(void) {
+  return FAIL("ValueError", "%s", "on this shape the model takes another path than it traced");
+}
+
 /* Find the caller's tensors, and check all that must hold before their shapes can be read. */
 static int unpack(const Value* args, int count, const Tensor** tensors, const int* ndims,
                   int expected) {
@@ -188,6 +192,15 @@ static int release(Buffer* buffers, int count, int status) {
 #define SIZE(size) {INTEGER, .integer = size}
 #define TENSOR(data, dtype, ndim, shape) \
   {BARE_TENSOR, .address = (char*)&(Tensor){(char*)data, CPU, 0, ndim, dtype, shape}}
+
+static int check_indices(const Buffer* buffer, int64_t count) {
+  const int64_t* indices = (const int64_t*)buffer->data;
+  for (int64_t i = 0; i < byte_count(buffer) / 8; i++)
+    if (indices[i] < 0 || indices[i] >= count)
+      return FAIL("IndexError", "an index is %lld, and the embedding has %lld rows",
+                  (long long)indices[i], (long long)count);
+  return 0;
+}
 
 /* Return the position on an axis of `length` from which padding takes the element at `at`. */
 static inline int64_t padded_from(int mode, int64_t at, int64_t length) {

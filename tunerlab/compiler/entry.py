@@ -7,7 +7,16 @@ from math import prod
 import numpy as np
 import tvm_ffi
 
-from tunerlab.compiler.library_steps import Call, Dispatch, Fallback, Library, Pad, Step, View
+from tunerlab.compiler.library_steps import (
+    Call,
+    CheckIndices,
+    Dispatch,
+    Fallback,
+    Library,
+    Pad,
+    Step,
+    View,
+)
 from tunerlab.core.sizes import Op, Range, Size, evaluate, ranges
 from tunerlab.operators.base import Shape
 from tunerlab.operators.products import as_2d, sides_of
@@ -61,6 +70,10 @@ class EntryWriter:
                 "return fail_for_shapes(tensors, count);"
                 for i, extent in enumerate(self._ranges)
             ),
+            *(
+                f"if ({self._size(condition)} < 0) return fail_for_path();"
+                for condition in self._library.conditions
+            ),
             f"Buffer buffers[] = {_listed(map(self._buffer, range(total)))};",
             "if (check(buffers, tensors, count)) return -1;",
             f"int status = acquire(buffers, {total}, {self._library.alignment});",
@@ -105,6 +118,8 @@ class EntryWriter:
                 symbol = symbols.setdefault(source, f"tunerlab_kernel_{len(symbols)}")
                 values = _listed(map(self._argument, arguments))
                 return [f"if ({symbol}(0, (Value[]){values}, {len(arguments)}, result)) return -1;"]
+            case CheckIndices(buffer, count):
+                return [f"if (check_indices(buffers + {buffer}, {count})) return -1;"]
             case Pad(image, target, mode, widths):
                 axes = len(widths) // 2
                 sizes = prod(image.shape[:-axes]), *as_2d(image.shape[-axes:]), *sides_of(widths)

@@ -56,7 +56,15 @@ class Fallback:
     steps: Sequence[Step]
 
 
-type Step = Call | Pad | Dispatch | Fallback
+@dataclass(frozen=True)
+class CheckIndices:
+    """Raise an error unless each int64 of a buffer is from 0 to `count` - 1."""
+
+    buffer: int
+    count: int
+
+
+type Step = CheckIndices | Call | Pad | Dispatch | Fallback
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class Library:
     steps: Sequence[Step]
     alignment: int
     report: str
+    conditions: Sequence[Size] = ()  # a call is refused if one of these is negative
 
     @property
     def signature(self) -> str:

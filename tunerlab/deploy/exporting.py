@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
@@ -29,18 +30,18 @@ from tunerlab.runtime.operator_executable import OperatorExecutable
 from tunerlab.targets.cpus import INSTRUCTION_SETS, CpuTarget, triple
 
 # It ends the report of a library with real weights, where a later export can find it.
-_WEIGHTS_SUFFIX = "; TunerLab exported it with the layer's weights"
+WEIGHTS_SUFFIX = "; TunerLab exported it with the layer's weights"
 
 
 def export_layer(
     executable: LayerExecutable, weights: Weights, path: str | os.PathLike[str]
 ) -> None:
     """Write a library whose `main` takes the layer's inputs and then its output."""
-    file, (kernels, cpu), report = _library_path(path), _for_cpu(executable), executable.report
+    file, (kernels, cpu), report = library_path(path), _for_cpu(executable), executable.report
     if report.endswith(NOISE_SUFFIX):
         _require_no_real_weights(file)
     elif weights:
-        report += _WEIGHTS_SUFFIX
+        report += WEIGHTS_SUFFIX
     layer, operator = executable.layer, executable.operator
     shapes = zip(operator.parameters, (*layer.input_shapes, layer.output_shape), strict=True)
     parameters = [parameter._replace(shape=shape) for parameter, shape in shapes]
@@ -55,6 +56,20 @@ def export_layer(
     if layer.border:
         tensors[0] = allocate(tensors[0].shape)
         steps.append(Pad(View(0, layer.input_shapes[0]), tensors[0].buffer, *layer.border))
+    steps.append(dispatch(kernels, tensors, cpu, weights, allocate))
+    alignment = np.dtype(operator.dtype).itemsize
+    write(Library(parameters, scratch, steps, alignment, report), cpu, file)
+
+
+def dispatch(
+    kernels: KernelSet,
+    tensors: Sequence[View | np.ndarray],
+    cpu: CpuTarget,
+    weights: Weights,
+    allocate: Callable[[Shape], View],
+) -> Dispatch:
+    """Return the step that runs a shape's kernel, and a direct one where a guard refuses it."""
+    operator = kernels.operator
     by_code: list[list[Step]] = [
         [Call(code.source, [*tensors, *constants, *operator.ranges])]
         for code, constants in zip(kernels.codes, kernels.constants, strict=True)
@@ -70,20 +85,18 @@ def export_layer(
                 calls += [check, Fallback(verdict.buffer, [direct])]
     runs = groupby(kernels.choices, key=lambda choice: choice[1])
     cases = [(max(limit for limit, _ in run), by_code[position]) for position, run in runs]
-    steps.append(Dispatch(operator.work, cases))
-    alignment = np.dtype(operator.dtype).itemsize
-    _write(Library(parameters, scratch, steps, alignment, report), cpu, file)
+    return Dispatch(operator.work, cases)
 
 
 def export_primfunc(executable: OperatorExecutable, path: str | os.PathLike[str]) -> None:
     """Write a library whose `main` takes the function's own arguments."""
-    file, (kernels, cpu) = _library_path(path), _for_cpu(executable)
+    file, (kernels, cpu) = library_path(path), _for_cpu(executable)
     parameters = kernels.operator.parameters
     call = Call(kernels.codes[0].source, [View(i, p.shape) for i, p in enumerate(parameters)])
-    _write(Library(parameters, [], [call], ALIGNMENT, executable.report), cpu, file)
+    write(Library(parameters, [], [call], ALIGNMENT, executable.report), cpu, file)
 
 
-def _library_path(path: str | os.PathLike[str]) -> Path:
+def library_path(path: str | os.PathLike[str]) -> Path:
     if (file := Path(path).expanduser()).suffix != ".so":
         raise ValueError(f"path={str(path)!r}: expected a name that ends in .so, as TVM needs that")
     if file.is_dir():
@@ -99,6 +112,11 @@ def _for_cpu(executable: OperatorExecutable) -> tuple[KernelSet, CpuTarget]:
             f"{name} {executable.report}. So there is no kernel to export; "
             "compile(fallback=False) keeps the best one"
         )
+    return kernels, linkable_cpu(name, kernels, executable.target)
+
+
+def linkable_cpu(name: str, kernels: KernelSet, cpu: object) -> CpuTarget:
+    """Return the CPU that kernels are for, where `cpu` may not say. Raise if none can link them."""
     code = kernels.codes[0]
     if code.isa not in INSTRUCTION_SETS:
         raise ValueError(
@@ -110,12 +128,11 @@ def _for_cpu(executable: OperatorExecutable) -> tuple[KernelSet, CpuTarget]:
             f"{name} was compiled for {sys.platform}, and libraries are exported only for Linux; "
             "save() it for tl.load, or tune it on a Linux machine"
         )
-    cpu = executable.target
-    if not isinstance(cpu, CpuTarget):  # a file of format 1 does not record it
+    if not isinstance(cpu, CpuTarget):
         cpu = CpuTarget("this CPU", code.isa, code.threads)
     cpu = replace(cpu, triple=cpu.triple or triple(cpu.isa))
     cross.linker(cpu)  # which raises if there is none
-    return kernels, cpu
+    return cpu
 
 
 def _require_no_real_weights(path: Path) -> None:
@@ -127,7 +144,7 @@ def _require_no_real_weights(path: Path) -> None:
         path.open("rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents,
     ):
-        has_weights = contents.find(_WEIGHTS_SUFFIX.encode()) >= 0
+        has_weights = contents.find(WEIGHTS_SUFFIX.encode()) >= 0
     if has_weights:
         raise FileExistsError(
             f"{path} holds real weights, and these are seeded noise; give the weights "
@@ -135,7 +152,7 @@ def _require_no_real_weights(path: Path) -> None:
         )
 
 
-def _write(library: Library, cpu: CpuTarget, path: Path) -> None:
+def write(library: Library, cpu: CpuTarget, path: Path) -> None:
     contents, is_loaded = link(library, cpu), _is_loaded(path)
     with replacing(path) as partial:
         partial.write_bytes(contents)

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tunerlab.deploy.graph.recipe import GraphRecipe
 from tunerlab.deploy.layer_recipe import LayerRecipe
 from tunerlab.deploy.primfunc_recipe import PrimFuncRecipe
 from tunerlab.operators.builtin import Builtin
@@ -40,7 +41,7 @@ def _load_model(file: ArchiveReader) -> Compiled:
     for step in parts.graph.steps:
         if isinstance(step, KernelCall) and _lacks_guard(kernel_sets.get(step.output)):
             kernel_sets[step.output] = _guarded(kernel_sets[step.output], step.weights)
-    return Compiled(None, GraphExecutable(*parts._replace(kernel_sets=kernel_sets)))
+    return Compiled(None, GraphExecutable(*parts._replace(kernel_sets=kernel_sets)), GraphRecipe())
 
 
 def _load_operator(file: ArchiveReader) -> CompiledOperator:

@@ -17,6 +17,7 @@ from tunerlab.operators.builtin import DTYPES
 from tunerlab.operators.products import as_2d, sides_of
 from tunerlab.pytorch import snapshot, torch_private
 from tunerlab.pytorch.modules import DROPOUTS, LeftToPyTorchError, require_eval
+from tunerlab.pytorch.patching import plain_attributes
 from tunerlab.runtime.layer import Layer
 from tunerlab.runtime.layer_weights import Folding
 
@@ -64,7 +65,7 @@ def _with_ranges(shape: Shape, dynamic_shapes: Any) -> Shape:
 
 def _is_stock(module: nn.Module, *classes: type[nn.Module]) -> bool:
     """Return whether the module computes just what one of these classes of PyTorch's does."""
-    if torch_private.has_forward_hooks(module) or "forward" in vars(module):
+    if torch_private.has_forward_hooks(module) or "forward" in plain_attributes(module):
         return False
     return any(
         isinstance(module, stock)

@@ -10,8 +10,9 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
+from tunerlab.frontend import parts
 from tunerlab.frontend.arguments import as_arguments, module_of
-from tunerlab.frontend.graph.capture import capture
+from tunerlab.frontend.graph.capture import Captured, capture
 from tunerlab.frontend.graph.dynamic_shapes import exported_patterns, patterns_of
 from tunerlab.frontend.graph.example import Example, is_ordinary
 from tunerlab.frontend.graph.lowering import lower
@@ -73,36 +74,63 @@ def _example(module: nn.Module, inputs: Any, keeps_layout: bool = False) -> Exam
 
 
 def _read(module: nn.Module, example: Example) -> ModelWorkload:
+    """A model that cannot be traced whole is read as its parts, unless none has a task."""
+    captured, found, reason = None, list[parts.Part](), ""
     with isolated():
-        private = snapshot.copy_of(module, sealed=True)
-        screen(private, example)
-        captured = capture(private, example)
-        graph = lower(captured)
+        try:
+            private = snapshot.copy_of(module, sealed=True)
+            screen(private, example)
+            captured = capture(private, example)
+            graphs = [(lower(captured), [""])]
+        except LeftToPyTorchError as error:
+            if example.keeps_layout or not (found := with_tasks(parts.find(module, example))):
+                raise
+            captured, reason, graphs = None, str(error), [(x.graph, x.paths) for x in found]
     return ModelWorkload(
         type(module).__name__,
         example.patterns,
-        _tasks(graph),
+        _tasks(graphs),
         example.signature.identity,
-        _digest(graph),
-        captured.with_module(module),
+        _digest([graph for graph, _ in graphs]),
+        captured and captured.with_module(module),
+        example,
+        [part.without_weights() for part in found],
+        reason,
         module=module,
     )
 
 
-def _tasks(graph: Graph) -> dict[Builtin, tuple[str, ...]]:
-    """Return each task with its layers. Layers that differ only in their epilogue are one task."""
-    calls_by_core: dict[Builtin, list[KernelCall]] = defaultdict(list)
-    for step in graph.steps:
-        if isinstance(step, KernelCall) and is_tunable(step.operator):
-            calls_by_core[step.operator.core].append(step)
+def with_tasks(found: Sequence[parts.Part]) -> list[parts.Part]:
+    return [part for part in found if _tasks([(part.graph, part.paths)])]
+
+
+def unfused_cores(captured: Captured) -> set[Builtin]:
+    """Return the cores of the tasks that a model has if no layers are fused together."""
+    with isolated():
+        graph = lower(captured, may_fuse=lambda _: False)
+    return {task.core for task in _tasks([(graph, [""])])}
+
+
+def _tasks(graphs: Sequence[tuple[Graph, Sequence[str]]]) -> dict[Builtin, tuple[str, ...]]:
+    """Return each task with its layers. Layers that differ only in their epilogue are one task.
+
+    Each graph comes with the paths of the modules that it stands for.
+    """
+    calls_by_core: dict[Builtin, list[tuple[Builtin, str]]] = defaultdict(list)
+    for graph, paths in graphs:
+        for step in graph.steps:
+            if isinstance(step, KernelCall) and is_tunable(step.operator):
+                layers = (f"{path}.{step.layer}".strip(".") for path in paths)
+                calls_by_core[step.operator.core] += [(step.operator, name) for name in layers]
     tasks = {}
     for calls in calls_by_core.values():
         # A layer with a residual stands for them all, as not every form of kernel can add one.
-        task = max((call.operator for call in calls), key=lambda operator: operator.residual)
-        tasks[replace(task, windows=())] = tuple(call.layer for call in calls)
+        task = max((operator for operator, _ in calls), key=lambda operator: operator.residual)
+        tasks[replace(task, windows=())] = tuple(layer for _, layer in calls)
     return tasks
 
 
-def _digest(graph: Graph) -> str:
-    names = [s.operator.name if isinstance(s, KernelCall) else s.target for s in graph.steps]
+def _digest(graphs: Sequence[Graph]) -> str:
+    steps = (step for graph in graphs for step in graph.steps)
+    names = [s.operator.name if isinstance(s, KernelCall) else s.target for s in steps]
     return hashlib.sha256("\n".join(names).encode()).hexdigest()[:16]

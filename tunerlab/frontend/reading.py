@@ -71,6 +71,15 @@ def _opened(source: Any) -> Any:
     """Load a .pt2 file, and take a module out of what `torch.compile` wrapped it in."""
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(".pt2"):
         return _load_exported(source)
+    is_path = isinstance(source, str | os.PathLike)
+    if (is_path and str(source).lower().endswith((".onnx", ".ort"))) or type(
+        source
+    ).__name__ == "ModelProto":
+        raise ValueError(
+            "TunerLab tunes PyTorch models, and does not read ONNX. Pass the module that it was "
+            "exported from, or a .pt2 file from torch.export.save. With only the ONNX file, "
+            "first convert it to a module, as the package onnx2torch does"
+        )
     if not isinstance(source, nn.Module):
         return source
     if any(map(nn.parameter.is_lazy, (*source.parameters(), *source.buffers()))):

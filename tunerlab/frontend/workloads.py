@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -26,6 +26,8 @@ from tunerlab.runtime.layer_weights import Folding, Weights, weights_for
 
 if TYPE_CHECKING:
     from tunerlab.frontend.graph.capture import Captured
+    from tunerlab.frontend.graph.example import Example
+    from tunerlab.frontend.parts import Part
 
 Tasks = Mapping[Computation, tuple[str, ...]]
 
@@ -184,6 +186,11 @@ class ModelWorkload(Workload):
     signature: tuple[Any, ...]
     digest: str
     captured: Captured | None = None  # a stored session has only its description
+    # If it cannot be traced whole, `captured` is None, and these are its submodules and the reason.
+    example: Example | None = None
+    parts: Sequence[Part] = ()
+    reason: str = ""
+    is_of_first_release: bool = False  # which left more to PyTorch, and so had fewer tasks
 
     def _identity(self) -> tuple[Any, ...]:
         """What lies between the tasks, or is fused into them, makes no difference to trials."""
@@ -204,13 +211,26 @@ class ModelWorkload(Workload):
             "layers": list(self.tasks.values()),
             "signature": self.signature,
             "digest": self.digest,
+            "fuses_layers": True,
         }
         return describe_workload(model, self.input_shapes)
 
     def store_tensors(self, folder: Path) -> None:
-        if self.captured:
-            example = self.captured.example
+        if example := self.example:
             stored_tensors.write_example(folder, example.tensors, list(example.keywords))
+
+    def has_tasks_of(self, stored: Workload) -> bool:
+        """Return whether a stored model is this one, as a release that fused no layers read it."""
+        if not (isinstance(stored, ModelWorkload) and self.captured):
+            return False
+        from tunerlab.frontend.models import unfused_cores
+
+        (*call, _), (*stored_call, theirs) = self._identity(), stored._identity()
+        return (
+            call == stored_call
+            and stored.is_of_first_release
+            and theirs <= unfused_cores(self.captured)
+        )
 
     def named_like(self, stored: Workload) -> Workload:
         return replace(self, tasks=stored.tasks)  # type: ignore[arg-type]
@@ -259,7 +279,8 @@ def from_description(stored: Description) -> Workload:
     if about["kind"] == MODEL_KIND:
         names = dict(zip(tasks, sizes.from_json(about["layers"]), strict=True))
         shapes, signature = map(sizes.from_json, (stored["input_shapes"], about["signature"]))
-        return ModelWorkload(about["name"], shapes, names, signature, about["digest"])  # type: ignore[arg-type]
+        model = ModelWorkload(about["name"], shapes, names, signature, about["digest"])  # type: ignore[arg-type]
+        return replace(model, is_of_first_release="fuses_layers" not in about)
     if isinstance(operator := tasks[0], Builtin):
         return LayerWorkload(Layer.from_description(operator, stored))
     return ComputationWorkload(operator)

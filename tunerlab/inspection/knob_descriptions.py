@@ -4,6 +4,8 @@ import re
 
 from tunerlab.operators.defined import TemplateOperator
 from tunerlab.operators.primfunc import PrimFuncOperator
+from tunerlab.spaces.attention import AttentionSpace
+from tunerlab.spaces.depthwise import DepthwiseSpace
 from tunerlab.spaces.gpu.space import GpuSpace
 from tunerlab.spaces.recorded import RecordedSpace
 from tunerlab.spaces.space import Space
@@ -62,6 +64,26 @@ _GPU = {
     "vector": "How many numbers a thread fetches from the GPU's main memory with one load.",
     "unroll": "How many passes of the innermost loop are written out one after another. More saves "
     "loop overhead, and makes the code longer.",
+}
+_ATTENTION = {
+    "vector_axis": "What a vector instruction works on at once: neighbouring queries, or the "
+    "numbers of one query (width), which is better when there are very few.",
+    "tile_keys": "How many keys are scored together in registers. More reuse each load of the "
+    "queries, until the sums no longer fit.",
+    "query_vectors": "How many vectors of queries one task takes. They share each load of a key.",
+    "key_block": "How many keys are scored before their values are weighed. A small block keeps "
+    "the scores in the nearest cache, and has to rescale the result more often.",
+    "pack_values": "Whether a block's values are first copied side by side, which spares the cache.",
+} | {name: _CPU[name] for name in ("unroll", "threads")}
+_DEPTHWISE = {
+    "tile_width": "How many neighbouring outputs are summed together in registers. They share the "
+    "pixels that their windows have in common.",
+    "channel_vectors": "How many vectors of channels one task takes. With fewer, the rows that it "
+    "keeps are likelier to stay in the nearest cache.",
+    "bands": "Into how many bands of rows the image is cut for the threads. The rows on a cut are "
+    "prepared twice.",
+    "tile_m": "How many pixels of the dense layer ahead are summed together in registers.",
+    "threads": _CPU["threads"],
 }
 _FIXED = {"plan": "This operator has one fixed program, so there is nothing to choose."}
 _PLACE = "Under which loop of its consumer an intermediate result is computed, by number."
@@ -152,6 +174,8 @@ def describe(space: Space, name: str) -> str:
 def _table_of(space: Space) -> dict[str, str]:
     if isinstance(space, TemplateSpace):
         return _CPU
+    if isinstance(space, AttentionSpace | DepthwiseSpace):
+        return _ATTENTION if isinstance(space, AttentionSpace) else _DEPTHWISE
     if isinstance(space, GpuSpace):
         return _GPU
     if isinstance(space.operator, PrimFuncOperator):

@@ -46,7 +46,7 @@ class WholeModel:
     @property
     def can_compile(self) -> bool:
         """False for a stored session that was opened without its module."""
-        return cast("ModelWorkload", self.session.workload).captured is not None
+        return cast("ModelWorkload", self.session.workload).example is not None
 
     @property
     def task_names(self) -> list[str]:
@@ -78,6 +78,11 @@ class WholeModel:
     def profile(self) -> dict[str, Any]:
         """The journal's latest "profile" event; empty until the model has been compiled."""
         return dict(self.session.journal.contents.latest("profile"))
+
+    @property
+    def untraced_reason(self) -> str:
+        """Why only its submodules are tuned; empty if the whole is."""
+        return cast("ModelWorkload", self.session.workload).reason
 
     def trial_costs(self) -> TrialCosts:
         contents = self.session.journal.contents

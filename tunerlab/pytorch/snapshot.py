@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from tunerlab.pytorch.patching import plain_attributes
 from tunerlab.pytorch.torch_private import COMPILED_CALL, FORWARD_HOOK_TABLES, pytree
 
 _CONTAINERS = (list, dict, set, OrderedDict, defaultdict, deque)
@@ -105,7 +106,7 @@ class _Copier:
 
     def _fill(self, module: nn.Module) -> None:
         attributes = vars(self._memo[id(module)])
-        for name, value in vars(module).items():
+        for name, value in plain_attributes(module).items():
             if name in FORWARD_HOOK_TABLES and not self._sealed:
                 attributes[name] = type(value)({k: self._rebound(h) for k, h in value.items()})
             elif name != COMPILED_CALL:  # which is bound to the original

@@ -10,10 +10,12 @@ import zlib
 from collections.abc import Sequence
 from itertools import chain
 from operator import is_, methodcaller
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
+import psutil
 import torch
 
 from tunerlab.pytorch import torch_private
@@ -140,7 +142,7 @@ def _sample(tensor: torch.Tensor) -> list[np.ndarray]:
 
 
 class ModuleWatch:
-    """Notices any change to a module: to its tensors, submodules, hooks or plain attributes."""
+    """Notices any change to a module: to its tensors, submodules, hooks or attributes."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module, parts = module, list(module.modules())
@@ -149,7 +151,7 @@ class ModuleWatch:
         # These are the modules' own dicts, so they show every later change.
         self._parameter_tables = parameters
         self._tensor_tables = [*parameters, *buffers]
-        self._member_tables = [*map(vars, parts), *children, *hooks]
+        self._member_tables = [*map(vars, parts), *children, *hooks, *_settings(parts)]
         self._weights = WeightWatch(self._tensors())
         self._members = _values(self._member_tables)
 
@@ -163,6 +165,57 @@ class ModuleWatch:
 
     def wants_gradients(self) -> bool:
         return any(x is not None and x.requires_grad for x in _values(self._parameter_tables))
+
+
+def _settings(parts: Sequence[torch.nn.Module]) -> list[Any]:
+    """Return the tables of the dicts and the plain objects that modules hold, such as a config."""
+    tables = {}
+    for part in parts:
+        for name, value in vars(part).items():
+            if (
+                name.startswith("_")
+                or callable(value)
+                or isinstance(value, torch.Tensor | ModuleType)
+            ):
+                continue
+            table = value if isinstance(value, dict) else getattr(value, "__dict__", None)
+            if isinstance(value, list):
+                table = _ListTable(value)
+            tables[id(value)] = table
+    return [table for table in tables.values() if table is not None]
+
+
+class _ListTable(NamedTuple):
+    items: list[Any]
+
+    def values(self) -> list[Any]:
+        return self.items
+
+
+def move_out_of_files(module: torch.nn.Module) -> None:
+    """Give parameters that lie in a mapped file memory of their own, in which every write shows."""
+    mapped = [
+        x
+        for x in module.parameters()
+        if x.is_cpu and _is_dense(x) and not _is_unshared_parameter(x) and not x.is_shared()
+    ]
+    if not mapped or not psutil.LINUX:
+        return
+    regions = [
+        r.addr.split("-")
+        for r in psutil.Process().memory_maps(grouped=False)
+        if r.path.startswith("/") and r.perms.endswith("p")
+    ]
+    files, moved = [range(int(start, 16), int(end, 16)) for start, end in regions], {}
+    with torch.inference_mode(False), torch.no_grad():
+        for x in mapped:
+            if any(x.const_data_ptr() in file for file in files):
+                storage = x.untyped_storage()
+                if storage not in moved:
+                    moved[storage] = storage.clone()
+                x.data = x.new_empty(0).set_(
+                    moved[storage], x.storage_offset(), x.shape, x.stride()
+                )
 
 
 def _values(tables: Sequence[Any]) -> list[Any]:

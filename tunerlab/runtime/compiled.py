@@ -164,19 +164,16 @@ class Compiled(FrozenModule):
         self.executable.save(path, self._original)
 
     def export_library(self, path: str | os.PathLike[str]) -> None:
-        """Write a layer or a `PrimFunc`, with its weights, as a library for TVM's runtime.
+        """Write it, with its weights, as a library for TVM's runtime.
 
-        Call it as `tvm.runtime.load_module(path)["main"](*inputs, output)`. A `PrimFunc` keeps its
-        own signature. This needs a C compiler.
+        Call it as `tvm.runtime.load_module(path)["main"](*inputs, *outputs)`. A `PrimFunc` keeps
+        its own signature. This needs a C compiler, and a model with no step left to PyTorch.
         """
         self._refresh()
         if self.executable is None:
             raise ValueError(f"it {self._report}. So there is no kernel to export; use torch.save")
         if not isinstance(self._recipe, Exporter):
-            raise ValueError(
-                f"{self.executable.name} is a whole model, and only a layer or a PrimFunc can be "
-                "exported as a library; save() it for tl.load, or tune and export a layer of it"
-            )
+            raise ValueError(f"it {self._report}. So it needs PyTorch, and cannot be a library")
         self._recipe.export_library(self.executable, self._original, path)
 
     def untuned(self) -> nn.Module | None:

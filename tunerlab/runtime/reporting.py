@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 WHOLE = "(all)"  # the layer of a row that stands for a whole function
+_MAX_REASONS = 256  # that are counted apart; each shape that is out of range is one
 
 
 class CoverageRow(NamedTuple):
@@ -49,16 +50,30 @@ class Fallbacks:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def note(self, layer: str, reason: str) -> None:
-        self._counts[layer, reason] += 1
+        is_listed = (layer, reason) in self._counts or len(self._counts) < _MAX_REASONS
+        self._counts[layer, reason if is_listed else "for further reasons"] += 1
         record([CoverageRow(layer, "pytorch", reason)])
+
+    @property
+    def counts(self) -> Counter[tuple[str, str]]:
+        return self._counts.copy()
 
     @property
     def steps(self) -> list[CoverageRow]:
         """A row for each layer and reason that has been noted."""
         return [
             CoverageRow(layer, "pytorch", f"in {count} call(s) so far: {reason}")
-            for (layer, reason), count in self._counts.copy().items()
+            for (layer, reason), count in self.counts.items()
         ]
+
+
+def by_reason(fallbacks: Iterable[Fallbacks]) -> Counter[str]:
+    """Return how many calls went to PyTorch for each reason, over all layers."""
+    total: Counter[str] = Counter()
+    for one in fallbacks:
+        for (_, reason), count in one.counts.items():
+            total[reason] += count
+    return total
 
 
 def coverage(function: Callable[..., Any], /, *args: Any, **keywords: Any) -> pd.DataFrame:

@@ -73,6 +73,8 @@ def start(
     target = device_for(job.home if device is None else device, job, recorded)
     if isinstance(job, UntracedWorkload):
         warn(f"{job.name} is left to PyTorch: {job.reason}")
+    elif reason := getattr(job, "reason", ""):
+        warn(f"{job.name} is tuned by its submodules, and not as a whole: {reason}")
     folder = None if path is None else storage.folder_at(path)
     with _starting:
         running = active_session(folder)

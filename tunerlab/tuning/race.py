@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from tunerlab.core import background
 from tunerlab.core.call_site import CallSite
 from tunerlab.measure.interface import DeviceLostError
+from tunerlab.runtime.applied import Applied
 from tunerlab.runtime.compiled import Compiled
 from tunerlab.search import registry
 from tunerlab.tuning import final
@@ -242,6 +243,10 @@ class Race(Mapping[str, Session]):
         """The label of the entrant with the fastest result so far."""
         first = self.rows()[0]
         return first["label"] if first["latency_s"] else None
+
+    def apply(self, **options: Any) -> Applied:
+        """Apply the winner to the user's module, as `Session.apply` does."""
+        return self[self.winner or next(iter(self))].apply(**options)
 
     def compile(self, **options: Any) -> Compiled:
         """Compile the winner's result. The options are `Session.compile`'s."""

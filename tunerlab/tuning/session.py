@@ -17,9 +17,10 @@ from tunerlab.frontend.workloads import Workload, of_computation
 from tunerlab.history.journal import Journal
 from tunerlab.measure.context import MeasureContext
 from tunerlab.measure.interface import Device
+from tunerlab.runtime.applied import Applied
 from tunerlab.runtime.archive import write_tensors
 from tunerlab.runtime.compiled import Compiled
-from tunerlab.tuning import scripting, summary
+from tunerlab.tuning import finalize, scripting, summary
 from tunerlab.tuning.driver import Driver
 from tunerlab.tuning.options import SearchOptions
 from tunerlab.tuning.scheduler import TaskScheduler
@@ -200,6 +201,15 @@ class Session(Steerable):
         if weights and not self._has_layer_weights:
             self.keep_weights(weights)
         return fast
+
+    def apply(self, *, fallback: bool = True) -> Applied:
+        """Put the best so far into the user's own module, and return a handle that can undo that.
+
+        A call that the kernels do not cover goes to the module's own `forward`, and is counted in
+        the handle's `report`. `fallback=False` uses the kernels even if they are slower.
+        """
+        self._require_live()
+        return finalize.apply_workload(self._driver, self.workload, fallback)
 
     @property
     def _has_layer_weights(self) -> bool:

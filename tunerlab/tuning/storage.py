@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tunerlab.frontend import workloads
 from tunerlab.frontend.stored_tensors import EXAMPLES_NAME, WEIGHTS_NAME
-from tunerlab.frontend.workloads import Workload
+from tunerlab.frontend.workloads import ModelWorkload, UntracedWorkload, Workload
 from tunerlab.history.journal import Journal
 from tunerlab.history.records import FILE_NAME, FORMAT
 from tunerlab.measure.interface import Device
@@ -34,7 +34,16 @@ def reconciled(journal: Journal, workload: Workload) -> Workload:
     """
     if not (header := journal.contents.header):
         return workload
-    if (stored := stored_workload(journal)) != workload:
+    stored = stored_workload(journal)
+    if (
+        isinstance(stored, UntracedWorkload)
+        and isinstance(workload, ModelWorkload)
+        and workload.parts
+    ):
+        workload = UntracedWorkload(workload.name, stored.reason, module=workload.module)
+    if stored != workload and not (
+        isinstance(workload, ModelWorkload) and workload.has_tasks_of(stored)
+    ):
         raise ValueError(
             f"{journal.folder} holds another workload: {stored.name} on {stored.input_shapes}, "
             f"not {workload.name} on {workload.input_shapes}. Choose another path"

@@ -1,19 +1,26 @@
 """Assemble a model's executable from its current weights and its tasks' winners, and check it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from tunerlab.core.sizes import Size, Sizes
 from tunerlab.deploy import contest
-from tunerlab.deploy.graph import describing, paths, profiling
+from tunerlab.deploy.graph import describing, paths, profiling, spelling
 from tunerlab.deploy.graph.checking import Checker
-from tunerlab.deploy.graph.kernels import Winners, kernel_sets_for, untuned_tasks
+from tunerlab.deploy.graph.kernels import (
+    Winners,
+    kernel_sets_for,
+    operators_of,
+    repacked,
+    untuned_tasks,
+)
 from tunerlab.deploy.graph.probes import Prober, Style
 from tunerlab.deploy.graph.profiling import StepTimes
+from tunerlab.deploy.graph.recipe import GraphRecipe
 from tunerlab.frontend.graph.capture import Captured, capture
 from tunerlab.frontend.graph.example import Example
 from tunerlab.frontend.graph.lowering import lower
@@ -22,6 +29,7 @@ from tunerlab.operators.builtin import Builtin
 from tunerlab.pytorch import snapshot
 from tunerlab.pytorch.isolation import isolated
 from tunerlab.pytorch.modules import LeftToPyTorchError
+from tunerlab.pytorch.structure import structure_of
 from tunerlab.pytorch.threads import pytorch_threads
 from tunerlab.runtime.graph.calling import Interface
 from tunerlab.runtime.graph.executable import GraphExecutable
@@ -34,8 +42,15 @@ class KernelMismatchError(RuntimeError):
     """The kernels give another result than the model, and falling back is not allowed."""
 
 
+class LastTrace(NamedTuple):
+    """It holds for any module of this structure. Its own module is an empty one."""
+
+    structure: Hashable
+    captured: Captured
+
+
 @dataclass(frozen=True)
-class ModelRecipe:
+class ModelRecipe(GraphRecipe):
     """Everything that `assemble` needs besides the model."""
 
     example: Example
@@ -43,9 +58,26 @@ class ModelRecipe:
     cpu: CpuTarget
     fallback: bool  # whether to run in PyTorch if the kernels are slower or wrong
     outcome: contest.Outcome | None = None  # of the first timing, which other weights reuse
+    is_streamed: bool = False  # see `Captured`
+    trace: LastTrace | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"trace": None}
 
     def rebuild(self, module: nn.Module, previous: GraphExecutable | None) -> GraphExecutable:
-        return assemble(module, self).executable
+        like = previous and assemble_like(module, self, previous)
+        return like or assemble(module, self).executable
+
+    def may_fuse(self, operator: Builtin) -> bool:
+        """A session of an earlier release has tuned each layer alone."""
+        tuned = (replace(core, chained=False, streamed=False) for core in self.winners)
+        return not self.winners or operator.core in tuned
+
+    def respelled(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        return spelling.respelled(self.example, args, keywords)
+
+    def is_same_call(self, module: nn.Module, args: Any, keywords: Any) -> bool:
+        return spelling.is_same_call(module, self.example, args, keywords)
 
 
 @dataclass(frozen=True)
@@ -64,7 +96,31 @@ def assemble(module: nn.Module, recipe: ModelRecipe, trace: Captured | None = No
         private = snapshot.freeze(snapshot.copy_of(module, sealed=True))
         counters = screen(private, recipe.example)
         captured = trace.with_module(private) if trace else capture(private, recipe.example)
-        return _Assembler(captured, recipe, counters).run()
+        captured = replace(captured, is_streamed=recipe.is_streamed)
+        last = LastTrace(structure_of(module), captured.with_module(nn.Module()))
+        return _Assembler(captured, replace(recipe, trace=last), counters).run()
+
+
+def assemble_like(
+    module: nn.Module, recipe: ModelRecipe, previous: GraphExecutable
+) -> GraphExecutable | None:
+    """Give a module the kernels of one that differs only in its weights, which needs no trace.
+
+    Return None if it differs in more, or if one check fails.
+    """
+    if recipe.trace is None or recipe.trace.structure != structure_of(module):
+        return None
+    with isolated():
+        graph = lower(recipe.trace.captured.with_module(module), may_fuse=recipe.may_fuse)
+        if not previous.kernel_sets or operators_of(graph) != operators_of(previous.graph):
+            return None
+        kernel_sets = repacked(graph, previous.kernel_sets, recipe.cpu)
+        parts = previous.interface, _trimmed(graph, kernel_sets), kernel_sets
+        fast = GraphExecutable(*parts, previous.report, previous.coverage)
+        private = snapshot.copy_of(module, sealed=True)
+        probe = Prober(private, recipe.example).varied(recipe.example.sizes, Style.PADDED)
+        is_right = probe and not Checker(private, recipe.example).mismatch(fast, [probe])
+        return fast if is_right and not fast.fallbacks.steps else None
 
 
 def _trimmed(graph: Graph, kernel_sets: Mapping[int, KernelSet]) -> Graph:
@@ -93,7 +149,7 @@ class _Assembler:
             raise LeftToPyTorchError("its trace does not hold for the example's own shape")
         self.timed_inputs = self.probes[0].inputs
         self.layers: dict[str, str] = {}
-        self.graph = lower(captured, layers=self.layers)
+        self.graph = lower(captured, layers=self.layers, may_fuse=recipe.may_fuse)
         self.refused: dict[Builtin, str] = {}  # why each of these operators has no kernel
         self.interface = Interface(
             type(self.module).__name__,
@@ -179,6 +235,7 @@ class _Assembler:
             "latency_s": outcome.ours_s,
             "baseline_s": outcome.theirs_s,
             "layers": profiling.compare_layers(fast.graph, times, slow.graph, slow_times),
+            "places": describing.places(fast, times, self.refused),
             "is_steady": outcome.is_steady,
         }
 

@@ -1,17 +1,27 @@
 """Write the rows of an assembled model's `coverage`, and the lines of its `report`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tunerlab.core.sizes import Sizes
 from tunerlab.deploy.contest import Outcome
 from tunerlab.deploy.graph.profiling import StepTimes
 from tunerlab.operators.builtin import Builtin
+from tunerlab.operators.elementwise import Elementwise
 from tunerlab.runtime.executable import FALLBACK_REPORT
 from tunerlab.runtime.graph.coverage import NO_KERNEL, step_coverage
 from tunerlab.runtime.graph.executable import GraphExecutable
 from tunerlab.runtime.graph.steps import TorchCall
 from tunerlab.runtime.reporting import CoverageRow
+
+_KINDS = {
+    "Dense": "dense layers and 1x1 convolutions", "Conv2d": "convolutions",
+    "ExpandedDepthwise": "depthwise convolutions, with the layer ahead",
+    "BatchMatmul": "batched products", "Attention": "attention", "LayerNorm": "layer norms",
+    "Softmax": "softmaxes", "Pool": "pooling", "Resize": "resizing", "Embedding": "embeddings",
+    "Reduction": "reductions",
+}  # fmt: skip
 
 
 def coverage(
@@ -23,6 +33,35 @@ def coverage(
         step_coverage(steps[i], steps[i].output in executable.kernel_sets, latency_s, refused)
         for i, latency_s in times.items()
     ]
+
+
+def places(
+    executable: GraphExecutable, times: StepTimes, refused: Mapping[Builtin, str]
+) -> list[dict[str, Any]]:
+    """Sum the steps up: our kernels by their kind, and PyTorch's steps by the reason for them."""
+    groups: dict[tuple[str, str], list[CoverageRow]] = defaultdict(list)
+    for i, row in zip(times, coverage(executable, times, refused), strict=True):
+        step = executable.graph.steps[i]
+        groups[
+            row.runs_in,
+            row.reason if isinstance(step, TorchCall) or row.reason else _kind(step.operator),
+        ].append(row)
+    return [
+        {
+            "runs_in": runs_in,
+            "what": what,
+            "layers": [row.layer for row in rows],
+            "latency_s": sum(row.latency_s for row in rows),
+        }
+        for (runs_in, what), rows in groups.items()
+    ]
+
+
+def _kind(operator: Builtin) -> str:
+    if isinstance(operator, Elementwise):
+        is_copy = all(piece.formula == "[]" for piece in operator.pieces)
+        return "copies to another layout" if is_copy else "elementwise formulas"
+    return _KINDS.get(operator.kind, operator.kind)
 
 
 def headline(executable: GraphExecutable, outcome: Outcome | None, fallback_reason: str) -> str:

@@ -64,6 +64,26 @@ def kernel_sets_for(
     return kernel_sets, refused
 
 
+def operators_of(graph: Graph) -> dict[int, Builtin]:
+    return {step.output: step.operator for step in graph.steps if isinstance(step, KernelCall)}
+
+
+def repacked(
+    graph: Graph, kernel_sets: Mapping[int, KernelSet], cpu: CpuTarget
+) -> dict[int, KernelSet]:
+    """Return the same kernels with the weights of a graph that has the same operators."""
+    repacked = dict(kernel_sets)
+    for step in graph.steps:
+        if isinstance(step, KernelCall) and step.weights and step.output in kernel_sets:
+            if registry.is_tunable(step.operator):
+                space = registry.space_for(step.operator, cpu)
+                new = building.repacked(kernel_sets[step.output], space, step.weights)
+            else:
+                new = building.fixed_kernel_set(step.operator, cpu, step.weights)
+            repacked[step.output] = new
+    return repacked
+
+
 def _candidates(
     operator: Builtin, winners: Winners | None, cpu: CpuTarget, direct_only: bool
 ) -> Iterator[_Candidate]:

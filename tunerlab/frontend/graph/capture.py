@@ -37,6 +37,7 @@ class Captured:
     in_eval: frozenset[str]  # the paths of the modules that were in eval mode
     depends_on_layout: bool  # the inputs' strides may decide which outputs share memory
     is_final: bool = False  # the module is itself a graph, so it never needs another trace
+    is_streamed: bool = False  # it is a part of a model whose weights no cache holds
 
     def with_module(self, module: nn.Module) -> Self:
         """Return the same graph, with the weights of another copy of its module."""
@@ -117,10 +118,7 @@ def _export(module: nn.Module, example: Example, at: Sizes) -> tuple[ExportedPro
             if any(map(_mutates_or_nests, exported.graph.nodes)):
                 exported = exported.run_decompositions({})
     except Exception as error:
-        raise LeftToPyTorchError(
-            f"torch.export cannot trace it ({cause_of(error)}); "
-            "torch.compile(backend='tunerlab') can tune its parts"
-        ) from None
+        raise LeftToPyTorchError(f"torch.export cannot trace it ({cause_of(error)})") from None
     if observed:
         raise LeftToPyTorchError(
             f"a hook watches {observed[0]}, and would not run among kernels; remove it, or put it "

@@ -32,6 +32,12 @@ class Example:
     def of(cls, module: nn.Module, inputs: Any, keeps_layout: bool = False) -> Self:
         """Copy `inputs`, which are a sequence of arguments or a mapping of keywords."""
         args, keywords = ((), dict(inputs)) if isinstance(inputs, Mapping) else (tuple(inputs), {})
+        return cls.of_call(module, args, keywords, keeps_layout)
+
+    @classmethod
+    def of_call(
+        cls, module: nn.Module, args: Any, keywords: dict[str, Any], keeps_layout: bool = False
+    ) -> Self:
         args, keywords = pytree.tree_map_only(
             torch.Tensor, lambda x: _copy(x, x if keeps_layout else None), (args, keywords)
         )

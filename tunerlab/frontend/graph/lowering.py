@@ -58,7 +58,7 @@ def lower(
     with torch.no_grad(), torch.autocast("cpu", enabled=False):
         try:
             graph = _Lowering(captured, kernels, may_fuse, {} if layers is None else layers).run()
-            return passes.optimised(graph, may_fuse)
+            return passes.optimised(graph, may_fuse, captured.is_streamed)
         except LeftToPyTorchError:
             raise
         except Exception as error:  # a rare operator must not stop the user's model from running

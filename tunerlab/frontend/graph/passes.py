@@ -9,12 +9,12 @@ from tunerlab.frontend.graph.merging import merged
 from tunerlab.operators.products import Conv2d, Dense
 from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, value_numbers
 
-_CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
+CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
 
 
-def optimised(graph: Graph, may_fuse: MayFuse) -> Graph:
+def optimised(graph: Graph, may_fuse: MayFuse, is_streamed: bool) -> Graph:
     graph = merged(replace(graph, steps=_live_steps(graph)), may_fuse)
-    steps = _as_layers_of_a_model(_in_runs(graph.steps))
+    steps = _as_layers_of_a_model(_in_runs(graph.steps), is_streamed)
     return concatenated_in_place(replace(graph, steps=steps))
 
 
@@ -40,14 +40,20 @@ def _in_runs(steps: Sequence[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: turns[step.output])
 
 
-def _as_layers_of_a_model(steps: list[Step]) -> list[Step]:
+def _as_layers_of_a_model(steps: list[Step], is_streamed: bool) -> list[Step]:
     """Tell each product what the caches will hold when it runs, which affects its tuning."""
     products = {
         i: step
         for i, step in enumerate(steps)
         if isinstance(step, KernelCall) and isinstance(step.operator, Dense | Conv2d)
     }
-    streamed = sum(step.weights["weight"].nbytes for step in products.values()) > _CACHED_BYTES
+    nbytes = sum(
+        x.nbytes
+        for step in products.values()
+        for key, x in step.weights.items()
+        if key.endswith("weight")
+    )
+    streamed = is_streamed or nbytes > CACHED_BYTES
     for i, step in products.items():
         steps[i] = replace(step, operator=replace(step.operator, chained=True, streamed=streamed))
     return steps

@@ -81,8 +81,23 @@ class Signature:
         leaves = [next(remaining) if leaf == _TENSOR else leaf for leaf in self._leaves]
         return pytree.tree_unflatten(leaves, self._tree)
 
+    @cached_property
+    def _shortcuts(self) -> dict[tuple[Any, ...], list[int]]:
+        """For each way of passing nothing but the tensors, their positions among the arguments."""
+        return {}
+
     def tensors(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """Return what a call has where the example had tensors. Raise if anything else differs."""
+        way, given = (len(args), *keywords), (*args, *keywords.values())
+        if (positions := self._shortcuts.get(way)) is not None:
+            return [given[i] for i in positions]
+        tensors = self._checked_tensors(args, keywords)
+        if len(tensors) == len(given) and all(isinstance(x, torch.Tensor) for x in given):
+            names = [*self.names[: len(args)], *keywords]
+            self._shortcuts[way] = sorted(range(len(names)), key=names.__getitem__)
+        return tensors
+
+    def _checked_tensors(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         named = _named(self.names, self.optional, args, keywords)
         if list(named) != self._tree.context:
             raise TypeError(

@@ -72,25 +72,23 @@ class GraphExecutable(Executable):
         tensors = self.interface.signature.tensors(args, keywords)
         if self.interface.needs_contiguous and not all(map(torch.Tensor.is_contiguous, tensors)):
             raise OtherPathError("an input is not contiguous, which decides what its outputs share")
-        outputs = without_autocast("cpu", self._run, tensors)
-        result = calling.join_tensors(self.interface.frame, outputs)
-        reporting.record(self._coverage)
-        return result
-
-    def admit(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
-        tensors = self.interface.signature.tensors(args, keywords)
-        self.sizes_of(tuple(map(checked_shape, tensors, self._dtypes)))
-
-    def _run(self, tensors: Sequence[torch.Tensor]) -> list[Any]:
         at = self.sizes_of(tuple(map(checked_shape, tensors, self._dtypes)))
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.workspace()
         try:
-            return workspace.run(at, [x.detach() if x.requires_grad else x for x in tensors])
+            outputs = without_autocast("cpu", workspace.run, at, tensors)
         finally:
             self._idle.append(workspace)
+        if reporting.recording.steps is not None:
+            reporting.record(self._coverage)
+        frame = self.interface.frame
+        return calling.join_tensors(frame, outputs) if frame else outputs[0]
+
+    def admit(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> None:
+        tensors = self.interface.signature.tensors(args, keywords)
+        self.sizes_of(tuple(map(checked_shape, tensors, self._dtypes)))
 
     def workspace(self) -> Workspace:
         return Workspace(self.graph, self.kernel_sets, self.fallbacks)

@@ -112,14 +112,26 @@ def value_numbers(nested: Any) -> list[int]:
     return [leaf.number for leaf in leaves(nested) if isinstance(leaf, Value)]
 
 
-def _packed(x: torch.Tensor, order: list[int], dtype: str = "float32") -> torch.Tensor:
+def _packed(x: torch.Tensor, order: Sequence[int], dtype: str = "float32") -> torch.Tensor:
     """Return a tensor as a kernel reads it: contiguous, with its axes in `order`."""
-    if order != sorted(order):
-        x = x.permute(order)
+    x = x.permute(order)
     if x.dtype is torch.bool and dtype == "uint8":
         x = x.view(torch.uint8)
-    is_plain = x.dtype is getattr(torch, dtype) and x.is_contiguous() and not x.is_neg()
-    return x if is_plain else x.resolve_neg().contiguous().to(getattr(torch, dtype))
+    return x.resolve_neg().contiguous().to(getattr(torch, dtype))
+
+
+def packer(
+    source: int, output: int, order: Sequence[int], dtype: str = "float32"
+) -> Callable[[list[Any]], None]:
+    """Return the step of `_packed`. Most calls begin with one that has nothing to do."""
+    wanted = getattr(torch, dtype) if list(order) == sorted(order) else None
+
+    def pack(values: list[Any]) -> None:
+        x = values[source]
+        is_ready = x.dtype is wanted and x.is_contiguous() and not x.is_neg()
+        values[output] = x if is_ready else _packed(x, order, dtype)
+
+    return pack
 
 
 def _unpacked(x: torch.Tensor, shape: Shape, order: list[int]) -> torch.Tensor:

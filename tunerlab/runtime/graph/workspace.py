@@ -20,6 +20,7 @@ from tunerlab.runtime.graph.steps import (
     Value,
     leaves,
     map_leaves,
+    packer,
     value_numbers,
 )
 from tunerlab.runtime.kernel_set import KernelSet
@@ -69,7 +70,9 @@ class Workspace:
         if self._latest is None or self._latest[0] is not sizes:
             self._latest = sizes, self.bound(sizes)
         initial_values, actions, _, take_outputs, _ = self._latest[1]
-        values = inputs + initial_values[len(inputs) :]
+        values = initial_values.copy()
+        for i, x in enumerate(inputs):
+            values[i] = x.detach() if x.requires_grad else x
         for action in actions:
             action(values)
         return take_outputs(values)
@@ -162,7 +165,8 @@ def _output_taker(
         isinstance(x, Value) and x in written and initial_values[x.number] is None
         for x in graph.outputs
     ):
-        return gather
+        numbers = [output.number for output in graph.outputs]
+        return lambda values: [values[number] for number in numbers]
 
     def take_outputs(values: Values) -> list[Any]:
         return [
@@ -210,6 +214,8 @@ def _gatherer(args: Sequence[Any], sizes: Sizes) -> Callable[[Values], list[Any]
 
 def _torch_action(step: TorchCall, sizes: Sizes) -> Action:
     function = torch_private.unwrapped(step.function)
+    if step.target == "packed" and isinstance(step.args[0], Value):
+        return packer(step.args[0].number, step.output, *step.args[1:])
     gather_args, names = _gatherer(step.args, sizes), list(step.keywords)
     gather_keywords = _gatherer(list(step.keywords.values()), sizes)
 

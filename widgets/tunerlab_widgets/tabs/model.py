@@ -37,6 +37,7 @@ def tab(state: State, page: Page) -> None:
         )
     block.show(_tasks, session, positions, state.position, pace="live")
 
+    page.block("places", "What runs where", wide=True).show(_places, session)
     page.block("layers", "Time by layer", wide=True).show(figures.layers.data, session)
 
 
@@ -78,6 +79,27 @@ def _tasks(session: Any, positions: dict[str, int], chosen: int) -> Body:
         rows.append([link, layers, f"{task['weight']:g}", task["trials"], best, total])
     head = ["Task", "Layers", "Weight", "Trials", "Best", "All its layers"]
     return table(head, rows, [positions.get(task["task"]) == chosen for task in tasks])
+
+
+def _places(session: Any) -> Body:
+    model = WholeModel(session)
+    if reason := model.untraced_reason:
+        raise EmptyError(f"The tasks' layers run in kernels, and the rest in PyTorch, as {reason}.")
+    if not (places := model.profile.get("places")):
+        raise EmptyError("Each step is placed and timed when the model is compiled.")
+    total_s = sum(place["latency_s"] for place in places)
+    rows = [
+        [
+            "TVM" if place["runs_in"] == "tvm" else "PyTorch",
+            place["what"][:1].upper() + place["what"][1:],
+            _layers(list(dict.fromkeys(map(model.layer_title, place["layers"])))),
+            len(place["layers"]),
+            style.duration(place["latency_s"]),
+            f"{place['latency_s'] / total_s:.1%}",
+        ]
+        for place in sorted(places, key=lambda place: -place["latency_s"])
+    ]
+    return table(["Runs in", "What, or why", "Layers", "Steps", "Measured", "Share"], rows)
 
 
 def _layers(titles: list[str]) -> Cell:

@@ -16,7 +16,7 @@ BINARY += ("mul", "div", "maximum", "minimum", "clamp_min", "clamp_max")
 WITH_OPTIONS = {
     "where": lambda x, y: torch.where(x > 1, y, 2.0),
     "scalar_tensor": lambda x, y: functional.pad(x[1:], (1, 0), value=3),
-    "pow": lambda x, y: torch.stack([x**n for n in (-2, -0.5, 0.5, 1.5, 3, 8)]),
+    "pow": lambda x, y: torch.stack([x**n for n in (-2, -0.5, 0.5, 3, 8)]),
     "addcmul": lambda x, y: torch.addcmul(x.abs(), x, x, value=0.5),
     "addcdiv": lambda x, y: torch.addcdiv(y, y, x.abs(), value=2),
     "lerp": lambda x, y: torch.stack([x.abs().lerp(y.abs(), weight) for weight in (0.3, 0.8)]),

@@ -62,8 +62,14 @@ import torch, tunerlab as tl
 from tunerlab.core.sizes import bounds
 for path in sys.argv[1:]:
     fast = tl.load(path)
-    shapes = getattr(fast.executable, "input_shapes", None) or fast.executable.interface.patterns
-    assert fast(*(torch.randn([bounds(n)[1] for n in shape]) for shape in shapes)) is not None
+    interface = getattr(fast.executable, "interface", None)
+    shapes = interface.patterns if interface else fast.executable.input_shapes
+    inputs = [torch.randn([bounds(n)[1] for n in shape]) for shape in shapes]
+    if interface:
+        named = interface.signature.arguments(inputs)
+        fast(**dict.fromkeys(interface.signature.extras) | named)
+    else:
+        fast(*inputs)
 """
     saved = sorted(ROOT.glob("tests/formats/*/*.tunerlab"))
     assert len(saved) > 3

@@ -28,7 +28,7 @@ _FUNCTIONS = {"maximum": "larger", "minimum": "smaller"} | {
 }  # fmt: skip
 _INSTRUCTIONS = {
     "abs": tirx.abs, "floor": tirx.floor, "ceil": tirx.ceil, "trunc": tirx.trunc,
-    "round": tirx.nearbyint,
+    "round": tirx.round,
 }  # fmt: skip
 _NUMBERS = ("exponent",)  # the arguments that decide what code is written
 
@@ -132,8 +132,7 @@ class _Operators:
 
     def pow(self, x: Value, exponent: float) -> Value:
         """The exponent is one of `formulas.EXPONENTS`."""
-        factors = [x] * int(abs(exponent)) + [tirx.sqrt(x)] * (exponent % 1 != 0)
-        power = reduce(self.mul, factors)
+        power = tirx.sqrt(x) if exponent % 1 else reduce(self.mul, [x] * int(abs(exponent)))
         return power if exponent > 0 else self.one / power
 
     def addcmul(self, x: Value, a: Value, b: Value, factor: Value) -> Value:

@@ -27,7 +27,7 @@ OPERATORS = (
     "hardshrink", "softshrink", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus",
     "sigmoid", "log_sigmoid", "tanh",
 )  # fmt: skip
-EXPONENTS = tuple(n / 2 for n in (*range(-16, 0, 2), -3, -1, 1, 3, *range(2, 18, 2)))  # of `pow`
+EXPONENTS = (*range(-8, 0), -0.5, 0.5, *range(1, 9))  # of `pow`
 
 
 def names(formula: str) -> list[str]:

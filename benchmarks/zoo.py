@@ -1,4 +1,4 @@
-"""The models that are benchmarked, each with an example. Those with no `source` have seeded weights."""
+"""The models that are benchmarked, each with an example. Some are pretrained, and some seeded."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -31,10 +31,10 @@ if TYPE_CHECKING:
     from tunerlab.tuning.session import Session
 
 __all__ = [
-    "CPU", "CUDA", "RPC", "Applied", "Candidates", "Cluster", "Compiled", "History", "Method", "Network",
-    "OpenCL", "Race", "Replay", "Search", "Session", "Task", "Trials", "bundle", "catalogue",
-    "compare", "coverage", "datasets", "evaluate", "load", "open", "ops", "race", "read_logs",
-    "start", "template", "tune",
+    "CPU", "CUDA", "RPC", "Applied", "Candidates", "Cluster", "Compiled", "History", "Method",
+    "Network", "OpenCL", "Race", "Replay", "Search", "Session", "Task", "Trials", "bundle",
+    "catalogue", "compare", "coverage", "datasets", "evaluate", "load", "open", "ops", "race",
+    "read_logs", "start", "template", "tune",
 ]  # fmt: skip
 
 # Names are imported on first use: PyTorch takes seconds, and the workers never need it.

@@ -1,4 +1,4 @@
-"""Find the largest submodules of a model that can be traced, for calls that the whole cannot take."""
+"""Find a model's largest submodules that can be traced, for calls that the whole cannot take."""
 
 import random
 from collections import defaultdict

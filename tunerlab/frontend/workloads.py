@@ -192,10 +192,17 @@ class ModelWorkload(Workload):
     reason: str = ""
     is_of_first_release: bool = False  # which left more to PyTorch, and so had fewer tasks
 
-    def _identity(self) -> tuple[Any, ...]:
+    @property
+    def call(self) -> tuple[Any, ...]:
+        return self.name, self.input_shapes, self.signature
+
+    @property
+    def cores(self) -> frozenset[Builtin]:
         """What lies between the tasks, or is fused into them, makes no difference to trials."""
-        cores = frozenset(task.core for task in self.tasks)
-        return self.name, self.input_shapes, self.signature, cores
+        return frozenset(task.core for task in self.tasks)
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self.call, self.cores
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ModelWorkload) and self._identity() == other._identity()
@@ -211,26 +218,13 @@ class ModelWorkload(Workload):
             "layers": list(self.tasks.values()),
             "signature": self.signature,
             "digest": self.digest,
-            "fuses_layers": True,
+            "fuses_layers": not self.is_of_first_release,
         }
         return describe_workload(model, self.input_shapes)
 
     def store_tensors(self, folder: Path) -> None:
         if example := self.example:
             stored_tensors.write_example(folder, example.tensors, list(example.keywords))
-
-    def has_tasks_of(self, stored: Workload) -> bool:
-        """Return whether a stored model is this one, as a release that fused no layers read it."""
-        if not (isinstance(stored, ModelWorkload) and self.captured):
-            return False
-        from tunerlab.frontend.models import unfused_cores
-
-        (*call, _), (*stored_call, theirs) = self._identity(), stored._identity()
-        return (
-            call == stored_call
-            and stored.is_of_first_release
-            and theirs <= unfused_cores(self.captured)
-        )
 
     def named_like(self, stored: Workload) -> Workload:
         return replace(self, tasks=stored.tasks)  # type: ignore[arg-type]
@@ -280,7 +274,7 @@ def from_description(stored: Description) -> Workload:
         names = dict(zip(tasks, sizes.from_json(about["layers"]), strict=True))
         shapes, signature = map(sizes.from_json, (stored["input_shapes"], about["signature"]))
         model = ModelWorkload(about["name"], shapes, names, signature, about["digest"])  # type: ignore[arg-type]
-        return replace(model, is_of_first_release="fuses_layers" not in about)
+        return replace(model, is_of_first_release=not about.get("fuses_layers"))
     if isinstance(operator := tasks[0], Builtin):
         return LayerWorkload(Layer.from_description(operator, stored))
     return ComputationWorkload(operator)

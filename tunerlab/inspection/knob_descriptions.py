@@ -73,7 +73,7 @@ _ATTENTION = {
     "query_vectors": "How many vectors of queries one task takes. They share each load of a key.",
     "key_block": "How many keys are scored before their values are weighed. A small block keeps "
     "the scores in the nearest cache, and has to rescale the result more often.",
-    "pack_values": "Whether a block's values are first copied side by side, which spares the cache.",
+    "pack_values": "Whether a block's values are first copied together, for the cache's sake.",
 } | {name: _CPU[name] for name in ("unroll", "threads")}
 _DEPTHWISE = {
     "tile_width": "How many neighbouring outputs are summed together in registers. They share the "

@@ -114,7 +114,7 @@ class Builtin(Operator, ABC):
 
     @property
     def row_lengths(self) -> tuple[Size | None, ...]:
-        """For each parameter, the length of its rows if the kernels can take them out of longer ones.
+        """For each parameter, the length of its rows if they may be parts of longer ones.
 
         A model then slices and concatenates without copies.
         """

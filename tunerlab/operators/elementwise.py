@@ -148,7 +148,7 @@ def _evaluate(
     def view(tensor: int, offset: int, strides: tuple[int, ...]) -> Tensor:
         """PyTorch has no negative strides, so such an axis is read from its end, and flipped."""
         x, reversed_axes = inputs[tensor], [a for a, stride in enumerate(strides) if stride < 0]
-        offset += x.storage_offset() + sum(strides[a] * (shape[a] - 1) for a in reversed_axes)
+        offset += int(x.storage_offset()) + sum(strides[a] * (shape[a] - 1) for a in reversed_axes)
         x = x.as_strided(shape, [abs(stride) for stride in strides], offset).float()
         return x.flip(reversed_axes) if reversed_axes else x
 

@@ -37,7 +37,7 @@ def structure_of(module: nn.Module) -> Hashable:
         weights = [(name, None if x is None else (x.shape, x.dtype)) for name, x in tensors]
         attributes = plain_attributes(part).items()
         plain = {name: x for name, x in attributes if name not in torch_private.STATE_TABLES}
-        return type(part), *weights, described([plain, children], 0)
+        return *weights, described([type(part), plain, children], 0)
 
     return tuple(map(of_one, paths))
 

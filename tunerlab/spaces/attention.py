@@ -18,6 +18,7 @@ products, and lie along the keys.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,7 @@ class AttentionSpace(GuessedSpace):
 
     def __init__(self, operator: DotProductAttention, cpu: CpuTarget) -> None:
         largest, lanes = operator.largest, lanes_within(operator.width, cpu, operator.dtype)
-        knobs = {
+        knobs: dict[str, list[Any]] = {
             "vector_axis": ["queries", "width"],
             "tile_keys": up_to((2, 3, 4, 5, 6, 7, 8, 12, 14), largest.keys),
             "query_vectors": up_to((1, 2, 3, 4), ceil_div(largest.queries, lanes)),
@@ -73,7 +74,7 @@ class AttentionSpace(GuessedSpace):
             "unroll": 1,
             "threads": cpu.threads,
         }
-        others = [
+        others: list[Config] = [
             {"key_block": 256 if is_long else 64},
             {"pack_values": not is_long},
             {"unroll": 2},

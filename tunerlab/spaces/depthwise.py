@@ -206,7 +206,7 @@ class _PlanBuilder:
         slot = (first_row + kh * op.dilation[0]) % self.ring.shape[0]
         tap = self.ring[slot, (step * self.tile + i) * op.stride[1] + kw * op.dilation[1], v, lane]
         updated = sums[i, lane] + tap * weights[self.group, v, kh, kw, lane]
-        # Outputs beyond the row are stored on its last, and from the right, so that it is put right.
+        # Outputs beyond the row land on its last one, whose true value is stored after them.
         last = self.tile - 1 - i
         w, width = step * self.tile + last, op.output_size[1]
         index = self.n, h, w if self.tiles * self.tile == width else at_most(w, width - 1), c

@@ -1,4 +1,4 @@
-"""`Session.compile` and `Session.apply`: name the winners if that has not been done, and deploy them."""
+"""`Session.compile` and `Session.apply`: name the winners if need be, and deploy them."""
 
 from __future__ import annotations
 

@@ -35,15 +35,9 @@ def reconciled(journal: Journal, workload: Workload) -> Workload:
     if not (header := journal.contents.header):
         return workload
     stored = stored_workload(journal)
-    if (
-        isinstance(stored, UntracedWorkload)
-        and isinstance(workload, ModelWorkload)
-        and workload.parts
-    ):
+    if isinstance(stored, UntracedWorkload) and getattr(workload, "parts", None):
         workload = UntracedWorkload(workload.name, stored.reason, module=workload.module)
-    if stored != workload and not (
-        isinstance(workload, ModelWorkload) and workload.has_tasks_of(stored)
-    ):
+    if stored != workload and not _is_as_first_released(stored, workload):
         raise ValueError(
             f"{journal.folder} holds another workload: {stored.name} on {stored.input_shapes}, "
             f"not {workload.name} on {workload.input_shapes}. Choose another path"
@@ -52,6 +46,17 @@ def reconciled(journal: Journal, workload: Workload) -> Workload:
     if journal.folder is None:
         return workload
     return workload.with_stored_weights(journal.folder, bool(header.get("weights")))
+
+
+def _is_as_first_released(stored: Workload, workload: Workload) -> bool:
+    """Return whether a stored model is this one, as the release that fused no layers read it."""
+    if not (isinstance(stored, ModelWorkload) and isinstance(workload, ModelWorkload)):
+        return False
+    if not (stored.is_of_first_release and workload.captured and stored.call == workload.call):
+        return False
+    from tunerlab.frontend.models import unfused_cores  # which imports `torch.export`
+
+    return stored.cores <= unfused_cores(workload.captured)
 
 
 def require_same_kind(journal: Journal, device: Device) -> None:

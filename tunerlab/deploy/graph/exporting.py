@@ -78,7 +78,7 @@ class _Exporter:
         )
 
     def _output(self, output: Any) -> tuple[int, Strided] | None:
-        """Add an output's parameter. Return that and what to copy to it, unless a kernel fills it."""
+        """Add an output's parameter. Unless a kernel fills it, return it and what to copy there."""
         step = self.by_output.get(output.number) if isinstance(output, Value) else None
         if isinstance(step, KernelCall):
             tensor = Strided.dense(output, step.operator.output_shape)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from torch import nn
 
-from tunerlab.deploy.graph.assembly import ModelRecipe, assemble, assemble_like
+from tunerlab.deploy.graph.assembly import Assembled, ModelRecipe, assemble, assemble_like
 from tunerlab.deploy.graph.kernels import Winners
 from tunerlab.frontend.parts import Part
 from tunerlab.operators.builtin import Builtin
@@ -21,13 +21,13 @@ def assemble_parts(
     cpu: CpuTarget,
     fallback: bool,
 ) -> dict[str, Tuned]:
-    """Return what to run for each submodule whose kernels are right and, with `fallback`, faster."""
+    """Return the kernels of each submodule where they are right and, with `fallback`, faster."""
     tuned = {}
     for part in parts:
         recipe = ModelRecipe(
             part.captured.example, winners, cpu, fallback, is_streamed=part.captured.is_streamed
         )
-        built = None
+        built: Assembled | None = None
         for path in part.paths:
             private = private_copy(module.get_submodule(path))
             with suppress(LeftToPyTorchError):

@@ -76,7 +76,7 @@ def _fuse_arithmetic(match: Match, node: fx.Node, matcher: Matcher) -> bool:
         return True
     if name == "add" and is_float32(other) and same_shape(other, result):
         match.operator = replace(match.operator, residual=True)
-        match.operands.append(other)
+        match.operands.append(cast(fx.Node, other))
         return True
     return False
 

@@ -77,7 +77,9 @@ class Computed:
                 return {"value": len(self.reads) + argument.position}
             return {"value": argument.position} if isinstance(argument, _Read) else argument
 
-        steps = [(name, [], {key: encoded(x) for key, x in named}) for name, named in self.steps]
+        steps: list[Any] = [
+            (name, [], {key: encoded(x) for key, x in named}) for name, named in self.steps
+        ]
         return json.dumps(steps)
 
     def _checked(self) -> Self:

@@ -1,4 +1,4 @@
-"""Fuse a lowered step into the one that it reads, whatever views stood between them in the model."""
+"""Fuse a lowered step into the one that it reads, whatever views the model had between them."""
 
 import json
 from collections import Counter

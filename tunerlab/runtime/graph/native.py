@@ -43,7 +43,7 @@ class NativeCall(NamedTuple):
 
 
 class CallTable:
-    """`run(first, end)` makes those calls, and returns `end` or the position of one that stopped it.
+    """`run(first, end)` makes those calls. It returns `end`, or the one at which it stopped.
 
     Before that, the caller puts the address of each `Operand` in `words[slots[number]]`.
     """
@@ -58,7 +58,7 @@ class CallTable:
             self._add_call(_ROWS + _ROW_WORDS * i, call)
         table = arrays.aligned(np.array(self._words, np.int64))
         table[self._pointers] = table[self._pointers] * table.itemsize + table.ctypes.data
-        self.words: Any = memoryview(table)  # type: ignore[arg-type]
+        self.words: Any = memoryview(table)
         walk = calls[0].kernel.on_same_threads(_walker())
         self.run: Callable[[int, int], int] = partial(walk, share(table))
 

@@ -127,6 +127,12 @@ def _native_calls(step: KernelCall, kernels: KernelSet, sizes: Sizes) -> list[Na
     calls = [NativeCall(code.kernel, [*operands, *kernels.aligned_constants[position], *extents])]
     if kernels.guard and (gains := kernels.guard.gains[position]) is not None:
         verdict = Verdict(kernels.guard.verdict_length)
-        arguments = [operands[0], operands[-1], arrays.as_aligned(gains), verdict, *extents]
+        arguments: list[Any] = [
+            operands[0],
+            operands[-1],
+            arrays.as_aligned(gains),
+            verdict,
+            *extents,
+        ]
         calls.append(NativeCall(kernels.guard.code.kernel, arguments))
     return calls

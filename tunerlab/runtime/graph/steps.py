@@ -114,7 +114,7 @@ def value_numbers(nested: Any) -> list[int]:
 
 def _packed(x: torch.Tensor, order: Sequence[int], dtype: str = "float32") -> torch.Tensor:
     """Return a tensor as a kernel reads it: contiguous, with its axes in `order`."""
-    x = x.permute(order)
+    x = x.permute(list(order))
     if x.dtype is torch.bool and dtype == "uint8":
         x = x.view(torch.uint8)
     return x.resolve_neg().contiguous().to(getattr(torch, dtype))

@@ -40,7 +40,8 @@ def _pool(call: Call, x: Tensor, kernel_size: list[int], **options: Any) -> Tens
     counts_all &= options.get("count_include_pad", True) or not any(padding)
     if (x.rank, len(axes)) == (4, 2) and max(kernel) <= _MAX_POOL_WINDOW and counts_all:
         sides: Any = (padding[0],) * 2 + (padding[1],) * 2
-        pool = auxiliary.Pool(*x.shape, kernel, stride, sides, dilation, is_max)  # type: ignore[arg-type]
+        fields: Any = *x.shape, kernel, stride, sides, dilation, is_max
+        pool = auxiliary.Pool(*fields)
         if not options["ceil_mode"] or pool.output_size == call.shape[2:]:
             return x.like(x.emitter.kernel(pool, [x.operand(_NHWC)], call.shape, _NHWC))
     shape = x.shape
@@ -68,7 +69,10 @@ def _divisors(call: Call, shape: tuple[Any, ...], axes: range) -> torch.Tensor:
     means = operator(**named | {"self": ones})
     if len(axes) == 1:  # which has no `divisor_override`
         sizes = {key: [1, *named[key]] for key in ("kernel_size", "stride") if named[key]}
-        options = sizes | {"padding": [0, *named["padding"]], "ceil_mode": named["ceil_mode"]}
+        options: dict[str, Any] = sizes | {
+            "padding": [0, *named["padding"]],
+            "ceil_mode": named["ceil_mode"],
+        }
         sums = functional.avg_pool2d(ones[None], **options, divisor_override=1)[0]
     else:
         sums = operator(**named | {"self": ones, "divisor_override": 1})
@@ -123,7 +127,7 @@ def _resized(call: Call, x: Tensor, resize: Callable[..., torch.Tensor]) -> Tens
     require(axes[0] == 2 and len(axes) <= 2 and isinstance(x.shape[1], int))
     sizes = [(x.shape[axis], call.shape[axis]) for axis in axes]
     require(all(isinstance(n, int) and n <= _MAX_RESIZED for pair in sizes for n in pair))
-    tables = [(torch.zeros(1, 1), torch.ones(1, 1))] * (2 - len(axes))
+    tables: list[Any] = [(torch.zeros(1, 1), torch.ones(1, 1))] * (2 - len(axes))
     for axis, (before, after) in zip(axes, sizes, strict=True):
         tables.append(_taps(partial(resize, axis=axis, length=after), before))
     (rows, row_weights), (columns, column_weights) = tables

@@ -1,5 +1,6 @@
 """Operators that only choose another view of their input."""
 
+from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
@@ -13,7 +14,7 @@ from tunerlab.frontend.graph.tensors import Tensor, require
 from tunerlab.pytorch.views import RESHAPES
 
 
-def view_rule(*names: str) -> Any:
+def view_rule[Function: Callable[..., Any]](*names: str) -> Callable[[Function], Function]:
     return rule(*names, allocates=False, any_dtype=True, raw=("other",))
 
 

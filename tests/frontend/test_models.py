@@ -58,18 +58,17 @@ def test_a_model_becomes_fused_kernels_in_one_layout(tuned):
     model, session, fast = tuned
     x = torch.randn(2, 3, 45, 45)
     assert_matches(fast(x), model(x))
-    kernels = ["Conv2d", "Pool", "Conv2d", "Conv2d", "Dense", "Conv2d", "Mean", "Dense"]
-    assert steps(fast) == ["packed", *kernels, "unpacked", "aten.contiguous.default"]
+    kernels = ["Conv2d", "Pool", "Conv2d", "Conv2d", "Dense", "Conv2d", "Reduction", "Dense"]
+    assert steps(fast) == ["packed", "Elementwise", *kernels]
     assert "Left to PyTorch" not in fast.report
-    assert list(fast.coverage["runs_in"]) == ["pytorch"] + ["tvm"] * len(kernels)
-    assert "another layout" in fast.coverage["reason"][0]
+    assert list(fast.coverage["runs_in"]) == ["tvm"] * (1 + len(kernels))
     tasks = session.tasks
-    assert list(tasks["count"]) == [1, 2, 1, 1]
+    assert list(tasks["count"]) == [1, 2, 1, 1, 1]
     assert tasks["trials"].sum() == len(session.trials) == 20
     assert tasks["trials"].min() > 0
     assert set(session.trials["status"]) == {"ok"}
     assert set(session.task(1).trials["task"]) == {tasks["task"][1]}
-    assert "4 of 4 tasks are tuned" in str(session)
+    assert "5 of 5 tasks are tuned" in str(session)
 
 
 def test_a_steady_timing_is_kept_with_the_time_of_each_layer(tuned, monkeypatch):
@@ -78,6 +77,7 @@ def test_a_steady_timing_is_kept_with_the_time_of_each_layer(tuned, monkeypatch)
     assert "2.00 times as fast" in session.compile().report
     profile = session.journal.contents.latest("profile")
     assert {"0", "4.parts.0.0", "13"} <= {row["layer"] for row in profile["layers"]}
+    assert sum(len(place["layers"]) for place in profile["places"]) == 9
     assert all(row["before_s"] > 0 for row in profile["layers"] if row["kernel"])
 
 
@@ -137,7 +137,7 @@ def test_a_stored_session_compiles_with_the_model_passed_again(tuned):
     model, session, _ = tuned
     folder, x = session.journal.folder, torch.randn(2, 3, 45, 45)
     assert tl.open(folder).tasks.equals(session.tasks)
-    assert len(tl.read_logs(folder).tasks) == 4
+    assert len(tl.read_logs(folder).tasks) == 5
     with pytest.raises(ValueError, match="pass it again"):
         tl.open(folder).compile()
     with pytest.raises(ValueError, match="another workload"):
@@ -155,15 +155,15 @@ def test_a_later_session_starts_from_the_winners_and_names_what_it_did_not_tune(
     model, session, _ = tuned
     later = start(model, (torch.zeros(2, 3, 45, 45),), trials=1, tasks=["4.*"])
     later.wait()
-    assert list(later.tasks["weight"]) == [0, 1, 0, 0]
+    assert list(later.tasks["weight"]) == [0, 1, 0, 0, 0]
     assert list(later.trials["config"]) == [session.task(1).summary().config]
     fast, x = later.compile(fallback=False), torch.randn(2, 3, 45, 45)
     assert_matches(fast(x), model(x))
     untuned = fast.report.partition("Not tuned")[2]
-    assert [name in untuned for name in later.tasks["task"]] == [True, False, True, True]
+    assert [name in untuned for name in later.tasks["task"]] == [True, False, True, True, True]
     with pytest.raises(ValueError, match="no task or layer matches 'nothing'"):
         later.weigh({"nothing": 1})
-    with pytest.raises(ValueError, match="has 4 tasks"):
+    with pytest.raises(ValueError, match="has 5 tasks"):
         later.restrict(tile_m=4)
 
 
@@ -229,7 +229,6 @@ def test_bert_takes_any_batch_and_length_from_one_example_with_padded_masks(tmp_
     compiled(model, example, dict.fromkeys(example, axes)).save(tmp_path / "bert")
     fast = tl.load(tmp_path / "bert")
     assert steps(fast).count("Attention") == 2
-    assert steps(fast).count("mask") == 1
     assert "because" not in fast.report, fast.report
     assert "On some shapes" not in fast.report
     for inputs in (padded(b, n) for b in (1, 3, 4) for n in (1, 2, 15, 16, 17, 65, 90)):
@@ -290,15 +289,12 @@ def test_nested_inputs_and_outputs_keep_their_structure():
 @pytest.mark.parametrize(
     ("middle", "named"),
     [
-        (nn.AvgPool2d(2, divisor_override=3), "avg_pool2d"),
-        (nn.AvgPool2d(3, 2, 1, count_include_pad=False), "avg_pool2d"),
-        (nn.MaxPool2d(2, ceil_mode=True), "max_pool2d"),
+        (nn.AdaptiveMaxPool2d(2), "adaptive_max_pool2d"),
         (Lambda(lambda lstm, x: lstm(x.flatten(1, 2))[0], nn.LSTM(9, 5)), "lstm"),
         (Lambda(lambda x: x.gather(1, x.topk(2, 1).indices).double().cumsum(1)), "topk"),
-        (Lambda(lambda x: torch.add(x.flip(1), x, alpha=3)), "TVM's result differs"),
         (Lambda(lambda x: x[x > 0].sqrt()[:, None].addcmul(x.min(), x.max(), value=2)), "index"),
-        (Lambda(lambda x: x.flip(1).clamp_max(100)), "TVM's result differs"),
-        (Lambda(lambda x: (x * x + 1).log()), "no vector form of log"),
+        (Lambda(lambda x: (x * x + 1).sin().relu()), "sin"),
+        (Lambda(lambda x: x.abs() ** 0.3), "pow with these options"),
     ],
 )
 def test_what_has_no_right_kernel_runs_in_pytorch_and_is_named(middle, named, tmp_path):
@@ -319,12 +315,13 @@ def test_what_has_no_right_kernel_runs_in_pytorch_and_is_named(middle, named, tm
         (lambda linear, x: linear(x.mul_(1)), "changes its inputs"),
     ],
 )
-def test_a_model_that_is_no_fixed_function_is_left_whole(function, why):
+def test_a_model_that_is_no_fixed_function_has_kernels_only_in_its_parts(function, why):
     model, x = ready(Lambda(function, nn.Linear(8, 8))), torch.ones(2, 8)
     with pytest.warns(UserWarning, match=why):
-        fast = tl.tune(model, (x,)).compile()
+        fast = compiled(model, (x,))
     assert why in fast.report
-    assert torch.equal(fast(x), model(x))
+    assert_matches(fast(x), model(x))
+    assert list(tl.coverage(fast, x)["runs_in"]) == ["pytorch", "tvm"]
 
 
 @pytest.mark.parametrize(
@@ -356,6 +353,6 @@ def test_attention_with_each_kind_of_mask(kind):
     shapes = [{2: q}, {2: k}, {2: k}, {-2: q, -1: k}][: len(inputs(1, 1))]
     fast = compiled(model, inputs(5, 6), shapes)
     assert any(isinstance(step, KernelCall) for step in fast.executable.graph.steps)
-    assert "attention" not in fast.report
+    assert "Left to PyTorch" not in fast.report
     for args in (inputs(1, 1), inputs(33, 2), inputs(70, 79)):
         assert_matches(fast(*args), model(*args))

@@ -188,7 +188,7 @@ def test_a_file_that_cannot_run_is_refused(pair, tmp_path):
     other = "avx2" if isa == "neon" else "neon"
     for old, new, message in [
         (isa, other, f"needs {other}"),
-        ('"format": 2', '"format": 9', "format 9"),
+        ('"format": 3', '"format": 9', "format 9"),
     ]:
         safetensors.torch.save_file(tensors, path, {"tunerlab": about.replace(old, new)})
         with pytest.raises(ValueError, match=message):

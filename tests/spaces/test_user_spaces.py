@@ -219,12 +219,9 @@ def test_a_fixed_plan_with_no_parallel_loop_is_a_space_of_one_config(doubling):
 
 
 def test_a_model_tunes_all_but_the_operators_with_a_fixed_plan():
-    def depthwise(**options):
-        return tl.ops.conv2d((1, 8, 9, 9), 8, 3, groups=8, **options)
-
-    tunable = [tl.ops.dense(4, 4, 4), tl.ops.conv2d((1, 8, 9, 9), 8, 3), depthwise(padding=3)]
-    assert all(map(registry.is_tunable, [*tunable, Stencil(8, 37, 3)]))
-    assert not any(map(registry.is_tunable, [depthwise(padding=2), auxiliary.Softmax(4, 4)]))
+    tunable = [tl.ops.dense(4, 4, 4), tl.ops.conv2d((1, 8, 9, 9), 8, 3), Stencil(8, 37, 3)]
+    assert all(map(registry.is_tunable, tunable))
+    assert not registry.is_tunable(auxiliary.Softmax(4, 4))
 
 
 def test_a_plan_that_is_not_for_its_operator_is_refused_at_once():

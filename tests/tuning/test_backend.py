@@ -26,7 +26,8 @@ def test_each_graph_is_tuned_for_every_batch():
     for batch in (2, 3, 5, 1):
         x = torch.randn(batch, 3, 20, 20)
         assert_matches(fast(x), model(x))
-        assert list(tl.coverage(fast, x)["runs_in"]).count("tvm") == 2
+        layers = tl.coverage(fast, x).query("runs_in == 'tvm'")["layer"]
+        assert layers.str.contains("conv2d").sum() >= 2
 
 
 def step(model, x, **options):

@@ -40,7 +40,7 @@ class Auxiliary(Builtin, ABC):
 
     @property
     def row_lengths(self) -> tuple[Size | None, ...]:
-        return self.input_shapes[0][-1], self.output_shape[-1]
+        return self.input_shapes[0][-1], *[self.output_shape[-1]] * (1 + self.residual)
 
 
 @dataclass(frozen=True)
@@ -218,6 +218,8 @@ class Resize(Auxiliary):
 
     `rows` and `columns` are the shapes of those: an output's positions and weights are a row.
     """
+
+    has_epilogue = True
 
     batch: Size
     height: int

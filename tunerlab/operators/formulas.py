@@ -27,12 +27,24 @@ OPERATORS = (
     "hardshrink", "softshrink", "elu", "selu", "celu", "gelu", "silu", "mish", "softplus",
     "sigmoid", "log_sigmoid", "tanh",
 )  # fmt: skip
+_ABRUPT = (
+    *CONDITIONS, "where", "sign", "floor", "ceil", "trunc", "round", "frac", "threshold",
+    "hardshrink", "reciprocal", "addcdiv", "sqrt", "rsqrt", "log", "log2", "log10", "log1p",
+)  # fmt: skip
 EXPONENTS = (*range(-8, 0), -0.5, 0.5, *range(1, 9))  # of `pow`
 
 
 def names(formula: str) -> list[str]:
     """Return the names of a formula's operators, without their overloads."""
     return [step[0].partition(".")[0] for step in json.loads(formula)]
+
+
+def is_smooth(formula: str) -> bool:
+    """Return whether an error in what a formula reads stays small: it has no jump and no pole."""
+    steps = json.loads(formula)
+    divides = any(name == "div" and isinstance(named["other"], dict) for name, _, named in steps)
+    inverts = any(name == "pow" and named["exponent"] < 1 for name, _, named in steps)
+    return not (divides or inverts) and set(names(formula)).isdisjoint(_ABRUPT)
 
 
 def evaluate(formula: str, reads: Sequence[Any], call: Callable[..., Any]) -> Any:

@@ -107,7 +107,7 @@ class Compiled(FrozenModule):
             reporting.record(self._rows)
             return module(*args, **keywords)  # type: ignore[misc]
         try:
-            if executable.replaces_module or module is None:
+            if module is None or executable.replaces_module:
                 return executable(*args, **keywords)
             executable.admit(args, keywords)
             reporting.record(executable.coverage)

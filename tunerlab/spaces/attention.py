@@ -160,8 +160,9 @@ class _ByQueries(_PlanBuilder):
 
         self.queries = Buffer("queries", (op.width, most), "thread")
         self.scores = Buffer("scores", (longest, most), "thread")
-        self.largest, self.total, self.rescale = (
-            Buffer(name, (most,), "thread") for name in ("largest", "total", "rescale")
+        # For each query: its largest score before this block of keys, and with it.
+        self.largest, self.top, self.total, self.rescale = (
+            Buffer(name, (most,), "thread") for name in ("largest", "top", "total", "rescale")
         )
         self.sums = Buffer("weighted", (most, ceil_div(op.width, lanes), lanes), "thread")
         by_keys = nest("keys", (self.key_block,), self._score(), self._softmax(), *self._weigh())
@@ -194,6 +195,7 @@ class _ByQueries(_PlanBuilder):
             "start",
             (self.vector,),
             nest("largest", (lane,), Store(self.largest[query], lowest)),
+            nest("top", (lane,), Store(self.top[query], lowest)),
             nest("total", (lane,), Store(self.total[query], 0.0)),
         )
 
@@ -213,7 +215,16 @@ class _ByQueries(_PlanBuilder):
 
         queries = self.queries[d, tiling.v * self.lanes + tiling.lane]
         term = self.k[self.n, key, self.key_head, d] * queries
-        return tiling.in_task("scores", tiling.multiply(term, tiling.store(store)))
+        query = tiling.v * self.lanes + tiling.lane
+        top, score = self.top[query], self.scores[tiling.row, query]
+        raise_top = nest(
+            "top", (tiling.i, tiling.v, tiling.lane), Store(top, Op("max", (top, score)))
+        )
+
+        def epilogue(sums: Buffer) -> Nest:
+            return nest("epilogue", (), tiling.store(store)(sums), raise_top)
+
+        return tiling.in_task("scores", tiling.multiply(term, epilogue))
 
     def _softmax(self) -> Nest:
         """Exponentiate the scores in place. The division waits for the second product."""
@@ -225,13 +236,12 @@ class _ByQueries(_PlanBuilder):
         def assign(target: Index, value: Index, *loops: Loop) -> Nest:
             return nest(target.buffer.name, (*loops, lane), Store(target, value))
 
-        weights = assign(score, Op("quick_exp", (score - largest,))), assign(total, total + score)
+        weights = assign(score, Op("decay", (score - largest,))), assign(total, total + score)
         return nest(
             "softmax",
             (self.vector,),
-            assign(largest, self.largest[query]),
-            assign(largest, Op("max", (largest, score)), key),
-            assign(rescale, Op("quick_exp", (self.largest[query] - largest,))),
+            assign(largest, self.top[query]),
+            assign(rescale, Op("decay", (self.largest[query] - largest,))),
             assign(self.largest[query], largest),
             assign(total, self.total[query] * rescale),
             nest("weights", (key,), *weights),
@@ -301,7 +311,7 @@ class _ByWidth(_PlanBuilder):
             self._dot_products(query, scores),
             nest("mask", (key,), Store(scores[key], self.masked(scores[key], key, query))),
             find_largest,
-            row.each("exp", lambda j: Store(scores[j], Op("quick_exp", (scores[j] - largest,)))),
+            row.each("exp", lambda j: Store(scores[j], Op("decay", (scores[j] - largest,)))),
             add_up,
             nest("scale", (), Store(scale, 1.0 / Op("max", (scale, 0.5)))),
             self.weigh_values(1, op.keys, term, store),

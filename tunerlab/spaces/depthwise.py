@@ -54,6 +54,9 @@ class DepthwiseSpace(GuessedSpace):
             "threads": sorted({1, threads}),
         }
         widest = (4 if cpu.registers > 16 else 2) if is_expanded else 6
+        # In vectors, for each vector of channels: the ring, and the dense layer's weights.
+        kept = op.kernel[0] * op.width + getattr(op, "source_channels", 0)
+        widest = min(widest, max(cpu.l1_bytes // (kept * cpu.lanes(op.dtype) * 4), 2))
         ranked = sorted(
             (n for n in knobs["channel_vectors"] if n <= widest),
             key=lambda n: -utilisation(vectors, n) * n / (n + 0.5),
@@ -68,7 +71,7 @@ class DepthwiseSpace(GuessedSpace):
                     "tile_width": max(tiles, key=lambda n: utilisation(width, n) * n / (n + 2)),
                     "channel_vectors": count,
                     "bands": 1 if is_shared_evenly and not is_tall else threads,
-                    "tile_m": min(rows_that_fit(cpu, count) + (count == 4 < cpu.registers / 4), 14),
+                    "tile_m": min(rows_that_fit(cpu, count), 14),
                     "threads": threads,
                 }
             )

@@ -24,7 +24,7 @@ def concatenated_in_place(graph: Graph) -> Graph:
         if len(pieces) == 1 or join.output in returned:
             continue
         for piece in op.pieces:
-            if (window := _window_of_copy(op, piece)) is None:
+            if (window := window_of_copy(op, piece)) is None:
                 continue
             tensor = piece.reads[0].tensor
             source = join.inputs[tensor]
@@ -41,7 +41,7 @@ def concatenated_in_place(graph: Graph) -> Graph:
     return replace(graph, steps=list(steps.values()))
 
 
-def _window_of_copy(op: Elementwise, piece: Piece) -> Window | None:
+def window_of_copy(op: Elementwise, piece: Piece) -> Window | None:
     """Return the columns of the output that a piece fills, if it copies the whole of an input."""
     if piece.formula != "[]" or len(piece.shape) > 2:
         return None

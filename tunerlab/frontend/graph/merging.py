@@ -11,7 +11,8 @@ import torch
 from tunerlab.frontend.graph.fusion import MayFuse, activation_of
 from tunerlab.operators.builtin import Builtin
 from tunerlab.operators.elementwise import Elementwise
-from tunerlab.operators.products import Conv2d, Dense, ExpandedDepthwise
+from tunerlab.operators.formulas import is_smooth
+from tunerlab.operators.products import BatchMatmul, Conv2d, Dense, ExpandedDepthwise
 from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, value_numbers
 
 _MAX_EPILOGUE_STEPS = 12
@@ -51,7 +52,7 @@ def _merged(graph: Graph, merge: _Merge) -> Graph:
 def _with_epilogue(layer: KernelCall, step: KernelCall) -> KernelCall | None:
     """Take in a formula of a layer's result and of one more such tensor, which is the residual."""
     op, formula = layer.operator, step.operator
-    if not (isinstance(op, Dense | Conv2d) and isinstance(formula, Elementwise)):
+    if isinstance(op, BatchMatmul) or not (op.has_epilogue and isinstance(formula, Elementwise)):
         return None
     (piece, *others), whole = formula.pieces, (formula.length, "float32")
     is_plain = not others and len(piece.reads) == len(step.inputs) <= 2
@@ -67,7 +68,7 @@ def _with_epilogue(layer: KernelCall, step: KernelCall) -> KernelCall | None:
     if not steps or (finished := _finished(op, steps, bool(residual))) is None:
         return None
     if residual and op.windows:
-        finished = replace(finished, windows=(op.windows[0], None, None))
+        finished = replace(finished, windows=(*op.windows, None))
     return replace(layer, operator=finished, inputs=[*layer.inputs, *residual], output=step.output)
 
 
@@ -77,7 +78,7 @@ def _swapped(argument: object) -> object:
     return {"value": 1 - argument["value"]} if is_read else argument  # type: ignore[index]
 
 
-def _finished(op: Dense | Conv2d, steps: list[list[object]], has_residual: bool) -> Builtin | None:
+def _finished(op: Builtin, steps: list[list[object]], has_residual: bool) -> Builtin | None:
     """Return a layer that ends with these steps: by its own options if they are enough."""
     sums = [
         ["add", [], {"self": {"value": i}, "other": {"value": 1 - i}, "alpha": 1}] for i in (0, 1)
@@ -91,7 +92,8 @@ def _finished(op: Dense | Conv2d, steps: list[list[object]], has_residual: bool)
     may_have_winograd = isinstance(op, Conv2d) and not op.is_depthwise
     if may_have_winograd or op.residual or len(steps) > _MAX_EPILOGUE_STEPS:
         return None
-    return replace(op, epilogue=json.dumps(steps), residual=has_residual)
+    epilogue = json.dumps(steps)  # if it jumps, a layer's rounding could not be told from a fault
+    return replace(op, epilogue=epilogue, residual=has_residual) if is_smooth(epilogue) else None
 
 
 def _with_expansion(dense: KernelCall, step: KernelCall) -> KernelCall | None:

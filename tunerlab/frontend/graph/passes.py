@@ -6,6 +6,7 @@ from dataclasses import replace
 from tunerlab.frontend.graph.fusion import MayFuse
 from tunerlab.frontend.graph.in_place import concatenated_in_place
 from tunerlab.frontend.graph.merging import merged
+from tunerlab.frontend.graph.reordering import mixed_before_enlarged
 from tunerlab.operators.products import Conv2d, Dense
 from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, value_numbers
 
@@ -13,6 +14,7 @@ CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from m
 
 
 def optimised(graph: Graph, may_fuse: MayFuse, is_streamed: bool) -> Graph:
+    graph = mixed_before_enlarged(replace(graph, steps=_live_steps(graph)), may_fuse)
     graph = merged(replace(graph, steps=_live_steps(graph)), may_fuse)
     steps = _as_layers_of_a_model(_in_runs(graph.steps), is_streamed)
     return concatenated_in_place(replace(graph, steps=steps))

@@ -82,15 +82,16 @@ class Signature:
         return pytree.tree_unflatten(leaves, self._tree)
 
     @cached_property
-    def _shortcuts(self) -> dict[tuple[Any, ...], list[int]]:
+    def _shortcuts(self) -> dict[object, list[int]]:
         """For each way of passing nothing but the tensors, their positions among the arguments."""
         return {}
 
     def tensors(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         """Return what a call has where the example had tensors. Raise if anything else differs."""
-        way, given = (len(args), *keywords), (*args, *keywords.values())
+        way = (len(args), *keywords) if keywords else len(args)
+        given = [*args, *keywords.values()]
         if (positions := self._shortcuts.get(way)) is not None:
-            return [given[i] for i in positions]
+            return given if len(given) == 1 else [given[i] for i in positions]
         tensors = self._checked_tensors(args, keywords)
         if len(tensors) == len(given) and all(isinstance(x, torch.Tensor) for x in given):
             names = [*self.names[: len(args)], *keywords]

@@ -72,13 +72,14 @@ class GraphExecutable(Executable):
         tensors = self.interface.signature.tensors(args, keywords)
         if self.interface.needs_contiguous and not all(map(torch.Tensor.is_contiguous, tensors)):
             raise OtherPathError("an input is not contiguous, which decides what its outputs share")
-        at = self.sizes_of(tuple(map(checked_shape, tensors, self._dtypes)))
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = self.workspace()
         try:
-            outputs = without_autocast("cpu", workspace.run, at, tensors)
+            if (outputs := workspace.repeat and workspace.repeat(tensors)) is None:
+                at = self.sizes_of(tuple(map(checked_shape, tensors, self._dtypes)))
+                outputs = without_autocast("cpu", workspace.run, at, tensors)
         finally:
             self._idle.append(workspace)
         if reporting.recording.steps is not None:

@@ -62,6 +62,9 @@ class CallTable:
         walk = calls[0].kernel.on_same_threads(_walker())
         self.run: Callable[[int, int], int] = partial(walk, share(table))
 
+    def __len__(self) -> int:
+        return len(self._calls)
+
     def _append(self, *words: int) -> int:
         self._words += words
         return len(self._words) - len(words)

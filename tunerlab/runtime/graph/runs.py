@@ -55,7 +55,7 @@ class KernelRun:
         ]
         self._step_of_call = [i for i, calls in enumerate(by_step) for _ in calls]
         self._table = CallTable([call for calls in by_step for call in calls]) if by_step else None
-        slots = self._table.slots if self._table else {}
+        slots = self._table.slots if self._table is not None else {}
         self._outputs: dict[int, tuple[int, tuple[int, ...], int]] = {}
         self._inputs: dict[int, tuple[int, int, int]] = {}
         for step in steps:
@@ -63,7 +63,7 @@ class KernelRun:
                 slot = slots.get(number, 0)
                 if (tensor := initial_values[number]) is not None:
                     _require_length(tensor, prod(shape))
-                    if self._table:
+                    if self._table is not None:
                         self._table.words[slot] = tensor.const_data_ptr()
                 elif number == step.target and number in fresh:
                     self._outputs[number] = number, shape, slot
@@ -79,9 +79,13 @@ class KernelRun:
         if (stopped := table.run(0, end)) != end:
             self._go_on(values, stopped, end)
 
+    @property
+    def unguarded_table(self) -> CallTable | None:
+        return self._table if len(self._step_of_call) == len(self._steps) else None
+
     def prepare(self, values: Values) -> None:
         """Allocate this call's results, and note the addresses of all that is new in it."""
-        words = self._table.words if self._table else [0]
+        words = self._table.words if self._table is not None else [0]
         for number, length, slot in self._inputs.values():
             tensor = values[number]
             words[slot] = address = tensor.const_data_ptr()

@@ -1,10 +1,12 @@
 """Run a model's steps. All that depends only on the inputs' shapes is worked out once."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from cachetools import LRUCache
@@ -26,9 +28,13 @@ from tunerlab.runtime.graph.steps import (
 from tunerlab.runtime.kernel_set import KernelSet
 from tunerlab.runtime.reporting import Fallbacks
 
+if TYPE_CHECKING:
+    from tunerlab.runtime.graph.repeating import Repeat
+
 Values = list[Any]  # indexed by `Value.number`
 Action = Callable[[Values], None]  # runs some steps, and stores their results among the values
 
+_MAX_REPEATED_BYTES = 1 << 16
 _MAX_CACHED_SHAPES = 256
 _MAX_CACHED_BYTES = 64 << 20  # of the tensors that are computed from shapes alone, such as masks
 
@@ -64,18 +70,25 @@ class Workspace:
             _MAX_CACHED_BYTES, _cache_cost
         )
         self._latest: tuple[Sizes, BoundGraph] | None = None
+        self.repeat: Repeat | None = None  # once a shape has come twice in a row
+        self._is_tried = False
 
     def run(self, sizes: Sizes, inputs: list[torch.Tensor]) -> list[Any]:
         """Run the graph on inputs of these sizes, and return its outputs."""
-        if self._latest is None or self._latest[0] is not sizes:
-            self._latest = sizes, self.bound(sizes)
+        is_again = self._latest is not None and self._latest[0] is sizes
+        if self._latest is None or not is_again:
+            self._latest, self.repeat, self._is_tried = (sizes, self.bound(sizes)), None, False
         initial_values, actions, _, take_outputs, _ = self._latest[1]
         values = initial_values.copy()
         for i, x in enumerate(inputs):
             values[i] = x.detach() if x.requires_grad else x
         for action in actions:
             action(values)
-        return take_outputs(values)
+        outputs = take_outputs(values)
+        if is_again and not self._is_tried and len(actions) == len(inputs) + 1:
+            self.repeat = _repeater(self._graph, actions[-1], inputs, outputs)
+            self._is_tried = True
+        return outputs
 
     def bound(self, sizes: Sizes) -> BoundGraph:
         """Return the graph, ready to run on one shape of its range."""
@@ -139,6 +152,17 @@ class Workspace:
         for number, slot in slots.items():
             values[number] = self._buffers[slot][: lengths[number]].view(shapes[number])
         return values
+
+
+def _repeater(graph: Graph, last: Action, inputs: list[Any], outputs: list[Any]) -> Repeat | None:
+    """A shortcut keeps a spare of each output, and is only worth that for small ones."""
+    table = getattr(last, "unguarded_table", None)
+    is_small = all(getattr(x, "nbytes", 0) <= _MAX_REPEATED_BYTES for x in outputs)
+    if table is None or not is_small:
+        return None
+    from tunerlab.runtime.graph.repeating import repeater  # which imports TVM
+
+    return repeater(graph, table, inputs, outputs)
 
 
 def _target_shapes(graph: Graph, sizes: Sizes) -> dict[int, tuple[int, ...]]:

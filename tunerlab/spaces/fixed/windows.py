@@ -10,7 +10,7 @@ from tunerlab.core.sizes import Index, Op, bounds, ceil_div
 from tunerlab.operators.auxiliary import Pool, Resize
 from tunerlab.plans.plan import Buffer, Loop, Plan, Store, at_most, nest, unpacked
 from tunerlab.spaces.fixed.rows import input_and_output, lanes_within, parallel
-from tunerlab.spaces.tiling import vector_start
+from tunerlab.spaces.tiling import finish, vector_start
 from tunerlab.targets.cpus import CpuTarget
 
 
@@ -84,5 +84,7 @@ def resize(op: Resize, cpu: CpuTarget) -> Plan:
         )
 
     total = reduce(add, (along_row(i) * row_weights[h, i] for i in range(op.rows[1])))
-    stage = nest("resize", (n, h), nest("row", (w, v, lane), Store(y[n, h, w, c], total)))
-    return Plan((x,), y, (stage,), op.ranges)
+    residual = Buffer("residual", y.shape, "input")
+    store = Store(y[n, h, w, c], finish(op, total, residual[n, h, w, c]))
+    stage = nest("resize", (n, h), nest("row", (w, v, lane), store))
+    return Plan((x, residual) if op.residual else (x,), y, (stage,), op.ranges)

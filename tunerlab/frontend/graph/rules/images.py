@@ -103,7 +103,7 @@ def _upsample(call: Call, x: Tensor, scale_factors: Any = (), **options: Any) ->
     require(call.node.target.__name__.endswith(".vec"))  # type: ignore[union-attr]
     factors = [quotient(call.shape[axis], x.shape[axis]) for axis in axes]
     is_whole = all(isinstance(n, int) for n in factors) and scale_factors in (None, factors)
-    if "nearest" in call.name and is_whole:
+    if is_whole and ("nearest" in call.name or (set(factors) == {1} and "linear" in call.name)):
         for axis, factor in zip(axes, factors, strict=True):
             x = x.repeated(axis, factor, interleaves=True)
         return x.reshape(*call.shape)

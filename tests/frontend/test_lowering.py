@@ -133,6 +133,35 @@ def test_layers_write_into_a_concatenation_and_read_out_of_it():
     assert "Winograd" in fast.coverage["reason"].iloc[-1]
 
 
+@pytest.mark.parametrize("with_others", [False, True])
+def test_channels_are_mixed_before_an_image_is_enlarged(with_others):
+    def forward(conv, x):
+        x = F.max_pool2d(x, 1)
+        parts = [F.interpolate(x[:, :, ::n, ::n], (9, 12), mode="bilinear") for n in (2, 3, 1)]
+        return conv(torch.cat(parts, 1) if with_others else parts[0]).relu()
+
+    model, x = (
+        Lambda(forward, nn.Conv2d(60 if with_others else 20, 24, 1)),
+        torch.randn(2, 20, 9, 12),
+    )
+    fast = compiled(model, (x,))
+    rows = [step.operator.m for step in kernels(fast) if step.operator.kind == "Dense"]
+    assert 2 * 5 * 6 in rows
+    assert_each_matches(fast(x), model(x))
+
+
+def test_a_repeated_call_takes_the_shortcut_only_on_like_inputs():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.Mish(), nn.Linear(8, 3)), torch.randn(8, 8)
+    fast = compiled(model, (x,), [{0: Dim("rows", max=8)}])
+    inputs = [x, x + 1, x + 2, x.T, x + 3, x[:3], x[3:6], x[1:4], x]
+    for result, given in zip([fast(given) for given in inputs], inputs, strict=True):
+        assert_each_matches(result, model(given))
+    fast(x), fast(x)
+    assert fast.executable._idle[0].repeat([x]) is not None
+    with pytest.raises(TypeError, match="dtype"):
+        fast(x.double())
+
+
 def test_a_decoder_block_is_few_kernels_in_one_native_call():
     class Block(nn.Module):
         def __init__(self):

@@ -29,6 +29,7 @@ BENCHMARKS = {
     "range-overhead": "ranges.overhead",
     "models": "models.against_peers",
     "models-budget": "models.against_longer_tuning",
+    "generate": "generating.against_eager",
     "models-batch": "models.batch_of_eight",
     "models-metaschedule": "metaschedule_model.whole_model",
     "gpu-opencl": "gpus.on_opencl",

@@ -158,13 +158,19 @@ def test_it_works_under_sentence_transformers(bert_folder):
     assert "1 in kernels, 0 in PyTorch" in handle.report
 
 
-def test_generate_gives_the_same_tokens_from_the_layers_kernels():
+def test_generate_gives_the_same_tokens_from_kernels():
     size = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "vocab_size": 99}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=2, **size))
-    ids, options = torch.randint(3, 99, (2, 11)), {"min_new_tokens": 6, "max_new_tokens": 6}
+    ids, options = torch.randint(3, 99, (1, 11)), {"min_new_tokens": 6, "max_new_tokens": 6}
     expected = model.eval().generate(ids, **options)
     handle = applied(model, {"input_ids": ids[:1, :5]})
     assert torch.equal(model.generate(ids, **options), expected)
-    assert "Calls of those so far: 66 in kernels, 0 in PyTorch" in handle.report
+    assert "so far: 5 in kernels, 1 in PyTorch" in handle.report
+    model.lm_head.weight.data[5:50] *= -1
+    for batch in (1, 1, 2):
+        prompts = ids.expand(batch, -1)
+        expected = copy.deepcopy(model).generate(prompts, **options)
+        assert torch.equal(model.generate(prompts, **options), expected)
+    assert "so far: 14 in kernels" in handle.report
     assert_matches(model(ids[:1, :5]).logits, copy.deepcopy(model)(ids[:1, :5]).logits)
-    assert "Calls of the model so far: 1 in kernels" in handle.report
+    assert "so far: 15 in kernels" in handle.report

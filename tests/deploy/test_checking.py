@@ -55,6 +55,17 @@ def test_a_model_that_amplifies_rounding_keeps_its_kernels():
     assert places(compiled(model, (torch.randn(50, 64),)), torch.randn(50, 64)) == {"tvm"}
 
 
+def test_a_model_that_is_chaotic_on_large_inputs_keeps_its_kernels():
+    def forward(linear, x):
+        gain = x.abs().mean().clamp(max=8)
+        for _ in range(16):
+            x = (linear(x) * gain).tanh()
+        return x
+
+    model, x = Lambda(forward, nn.Linear(64, 64)), torch.randn(8, 64)
+    assert "tvm" in places(compiled(model, (x,)), x)
+
+
 def test_a_tie_that_rounding_breaks_is_no_fault():
     model = Lambda(lambda f, x: (f(x) * 100).floor(), nn.Linear(256, 256))
     assert places(compiled(model, (torch.randn(500, 256),)), torch.randn(500, 256)) == {"tvm"}

@@ -181,7 +181,7 @@ class _Float32Functions(Functions):
     def _split_exp(
         self, x: Value, low: int, high: int | None, scale: float = _LOG2_E
     ) -> tuple[Value, Value]:
-        """Return 2 ** (x * scale) as a fraction and a power of 2, which is clamped from `low` to `high`.
+        """Return 2 ** (x * scale) as a fraction and a power of 2, from `low` to `high`.
 
         The power is in the low bits of an integer, with the bias of a float's exponent.
         """

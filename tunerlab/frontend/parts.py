@@ -1,14 +1,11 @@
 """Find a model's largest submodules that can be traced, for calls that the whole cannot take."""
 
-import random
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
@@ -17,13 +14,12 @@ from tunerlab.frontend.graph.capture import Captured, capture
 from tunerlab.frontend.graph.example import Example, is_ordinary
 from tunerlab.frontend.graph.lowering import lower
 from tunerlab.frontend.graph.passes import CACHED_BYTES
-from tunerlab.frontend.graph.screening import screen
+from tunerlab.frontend.graph.screening import generators_restored, screen
 from tunerlab.operators.base import Shape
 from tunerlab.pytorch import snapshot, torch_private
 from tunerlab.pytorch.structure import structure_of
 from tunerlab.runtime.graph.steps import Graph
 
-_MAX_GENERATED = 1 << 14  # sequences in a batch, and tokens in a prompt
 _MIN_WEIGHT_RANK = 2  # a module with no such parameter has nothing to tune
 
 
@@ -39,23 +35,17 @@ class Part:
         return Part(self.paths, self.captured.with_module(nn.Module()), Graph((), {}, (), 0))
 
 
-def generates(module: nn.Module) -> bool:
-    """Return whether it is a language model, whose `generate` passes a cache from call to call."""
-    return callable(getattr(module, "can_generate", None)) and bool(module.can_generate())  # type: ignore[operator]
-
-
 def find(module: nn.Module, example: Example) -> list[Part]:
     """Call this within `isolated`."""
     private = snapshot.copy_of(module, sealed=True)
     calls = _recorded_calls(private, example)
     is_streamed = sum(weight.nbytes for weight in module.parameters()) > CACHED_BYTES
-    batch = len(example.tensors[0]) if generates(module) else None
     parts: dict[Hashable, Part | None] = {}
 
     def visit(path: str, part: nn.Module) -> None:
         if all(weight.dim() < _MIN_WEIGHT_RANK for weight in part.parameters()):
             return
-        if path and part in calls and (sample := _example_for(calls.pop(part), batch)):
+        if path and part in calls and (sample := _example_for(calls.pop(part))):
             key = structure_of(part), sample.signature, sample.patterns
             if key not in parts:
                 parts[key] = _traced(part, sample, is_streamed)
@@ -85,7 +75,7 @@ type _Call = Example | None  # None if an argument is neither a tensor nor a pla
 
 
 def _recorded_calls(module: nn.Module, example: Example) -> dict[nn.Module, list[_Call]]:
-    """Run a private copy on its example, at the ends of its ranges, and to generate two tokens."""
+    """Run a private copy on its example, and at the ends of its ranges."""
     calls: dict[nn.Module, list[_Call]] = defaultdict(list)
 
     def record(part: nn.Module, args: Any, keywords: dict[str, Any]) -> None:
@@ -98,37 +88,17 @@ def _recorded_calls(module: nn.Module, example: Example) -> dict[nn.Module, list
     hooks = [part.register_forward_pre_hook(record, with_kwargs=True) for part in parts]
     at = example.sizes
     ends = [{r: r.low for r in at}, {r: r.usual for r in at}] if at else []
-    with _generators_restored():
+    with generators_restored():
         for sizes in (at, *ends):
             with suppress(Exception):
                 example.call(module, example.tensors_at(sizes))
-        if generates(module):
-            generate: Any = module.generate
-            with suppress(Exception):
-                example.call(
-                    partial(generate, max_new_tokens=2, min_new_tokens=2), example.tensors_at(at)
-                )
     for hook in hooks:
         hook.remove()
     return calls
 
 
-@contextmanager
-def _generators_restored() -> Iterator[None]:
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    with torch.random.fork_rng([]):
-        try:
-            yield
-        finally:
-            np.random.set_state(numpy_state)
-            random.setstate(python_state)
-
-
-def _example_for(calls: Sequence[_Call], batch: int | None) -> Example | None:
-    """Return the first call, with a range for each axis on which the others differ.
-
-    In a model that generates, with this `batch`, the ranges reach from 1 to far beyond those seen.
-    """
+def _example_for(calls: Sequence[_Call]) -> Example | None:
+    """Return the first call, with a range for each axis on which the others differ."""
     first, examples = calls[0], [call for call in calls if call]
     if first is None or len(examples) < len(calls):
         return None
@@ -138,17 +108,16 @@ def _example_for(calls: Sequence[_Call], batch: int | None) -> Example | None:
         return None
     ranges: dict[tuple[int, ...], Range] = {}  # axes that vary together share one
 
-    def size(axis: int, seen: tuple[int, ...]) -> Size:
+    def size(seen: tuple[int, ...]) -> Size:
         low, high = min(seen), max(seen)
-        if low == high and not (axis == 0 and low == batch):
+        if low == high:
             return low
-        limits = (1, _MAX_GENERATED) if batch else (low, high)
-        return ranges.setdefault(seen, Range(f"size{len(ranges)}", *limits, high))
+        return ranges.setdefault(seen, Range(f"size{len(ranges)}", low, high, high))
 
     patterns: list[Shape] = []
     for tensors in zip(*(call.tensors for call in examples), strict=True):
         if len({x.dim() for x in tensors}) > 1:
             return None
         by_axis = zip(*(x.shape for x in tensors), strict=True)
-        patterns.append(tuple(size(axis, seen) for axis, seen in enumerate(by_axis)))
+        patterns.append(tuple(map(size, by_axis)))
     return replace(first, patterns=tuple(patterns))

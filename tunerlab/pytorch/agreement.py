@@ -113,7 +113,7 @@ def _is_rounding(
 ) -> np.ndarray:
     """Mark the elements that are about as near the `exact` answer as PyTorch's, or on a tie."""
     # Where float64 is far off, it may have taken another path, and excuses nothing.
-    is_near = ~_beyond(expected, exact, _FAR * allowed)
+    is_near, tolerance = ~_beyond(expected, exact, _FAR * allowed), allowed
     if expected.dtype.kind == "f":
         errors = np.where(is_near, np.nan_to_num(np.abs(expected - exact)), 0)
         allowed = allowed + _TIMES_PYTORCH * _worst_among_peers(errors, np.abs(expected))
@@ -122,6 +122,11 @@ def _is_rounding(
     for other in nudged:  # at a tie, as of `argmax` or `floor`, either side is right
         has_jumped = _beyond(other, exact, _JUMP * allowed)
         excused |= has_jumped & (is_exact | ~_beyond(result, other, allowed))
+    if nudged and expected.dtype.kind == "f":
+        # Where every nudge moves most elements far, the model is chaotic, and rounding does too.
+        shifts = np.nan_to_num(np.abs(np.subtract(nudged, exact)).min(axis=0), posinf=0)
+        if np.mean(shifts > _JUMP * tolerance) > 0.5:
+            excused |= ~_beyond(result, exact, _worst_among_peers(shifts, np.abs(expected)))
     return excused
 
 

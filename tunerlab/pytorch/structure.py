@@ -20,7 +20,7 @@ def structure_of(module: nn.Module) -> Hashable:
     paths = {part: path for path, part in module.named_modules()}
 
     def described(value: Any, depth: int) -> Hashable:
-        if isinstance(value, int | float | str | None):
+        if isinstance(value, int | float | str | bytes | None):
             return repr(value)
         if isinstance(value, _NAMED):
             return value

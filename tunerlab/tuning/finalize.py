@@ -124,7 +124,8 @@ def apply_workload(driver: Driver, workload: Workload, fallback: bool) -> Applie
 
 
 def _apply_to_model(driver: Driver, workload: ModelWorkload, fallback: bool) -> Applied:
-    from tunerlab.frontend import models, parts
+    from tunerlab.deploy.graph.decoding import with_decoding
+    from tunerlab.frontend import decoding, models, parts
 
     module, found, note = _module_of(workload), workload.parts, ""
     for part in module.modules():
@@ -138,10 +139,18 @@ def _apply_to_model(driver: Driver, workload: ModelWorkload, fallback: bool) -> 
         tuned[""] = Tuned(built.executable, built.recipe)
     else:
         note = f"As a whole it {built.executable.report}"
-    if not found and (parts.generates(module) or not tuned):
-        assert workload.example is not None
+    example, cpu = workload.example, driver.device.hardware
+    assert example is not None
+    assert isinstance(cpu, CpuTarget)
+    if decoding.generates(module):
+        try:
+            with cpu_lock.locked():
+                tuned[""] = with_decoding(module, tuned.get(""), example, cpu, fallback)
+        except LeftToPyTorchError as reason:
+            note = f"{note}\nThe steps of generate() run in PyTorch, because {reason}".strip()
+    if not (found or tuned):
         with isolated():
-            found = models.with_tasks(parts.find(module, workload.example))
+            found = models.with_tasks(parts.find(module, example))
     return Applied(
         module, tuned | _assembled_parts(driver, workload, module, found, fallback), note
     )

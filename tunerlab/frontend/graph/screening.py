@@ -7,7 +7,8 @@ trace would leave fake ones.
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -111,6 +112,18 @@ class _RefuseRandomOperators(torch_private.TorchDispatchMode):
                 # It reads memory around an input, which the copy of the example does not have.
                 raise LeftToPyTorchError("its graph has as_strided") from None
             raise
+
+
+@contextmanager
+def generators_restored() -> Iterator[None]:
+    """Put PyTorch's, NumPy's and Python's random generators back as they were before the block."""
+    numpy_state, python_state = _generator_states()
+    with torch.random.fork_rng([]):
+        try:
+            yield
+        finally:
+            np.random.set_state(numpy_state)
+            random.setstate(python_state)
 
 
 def _generator_states() -> tuple[Any, Any]:

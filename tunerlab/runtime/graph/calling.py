@@ -143,14 +143,16 @@ def split_tensors(result: Any) -> tuple[bytes, list[Any]]:
     The frame is a pickle that refers to those by position. That of a lone tensor is empty.
     """
     leaves: list[Any] = []
+    positions: dict[int, int] = {}
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, value: Any) -> int | None:
             if not isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | torch.SymBool):
                 return None
-            if not any(value is leaf for leaf in leaves):
+            if id(value) not in positions:
+                positions[id(value)] = len(leaves)
                 leaves.append(value)
-            return next(i for i, leaf in enumerate(leaves) if leaf is value)
+            return positions[id(value)]
 
     frame = io.BytesIO()
     Pickler(frame).dump(result)

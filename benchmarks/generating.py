@@ -40,7 +40,14 @@ def against_eager(options):
         print(f"     the first run: {first_s['eager'] / first_s['ours']:.2f} times eager's rate")
         is_same = torch.equal(*tokens.values())
         times = interleaved(calls, 5)
-        print(*(f"     {line}" for line in handle.report.splitlines()[-4:]), sep="\n")
+        print(
+            *(
+                f"     {line}"
+                for line in handle.report.splitlines()
+                if not line.startswith("Not tuned")
+            ),
+            sep="\n",
+        )
         prompts = re.search(r"so far: (\d+) in kernels, (\d+) in PyTorch", handle.report)
         assert int(prompts[1]) == (_TOKENS - 1) * int(prompts[2])
         ratio, rate = times["eager"] / times["ours"], _TOKENS / times["ours"]

@@ -22,7 +22,7 @@ _OPTIONS = {"min_new_tokens": 4, "max_new_tokens": 4, "do_sample": False}
 
 @dataclass(frozen=True)
 class Decoding:
-    """How a model takes its cache: as the argument `keyword`. `frame` is one without its tensors."""
+    """A model takes its cache as the argument `keyword`. `frame` is one without its tensors."""
 
     keyword: str
     layout: Hashable

@@ -40,7 +40,7 @@ class DecodingRecipe:
 def with_decoding(
     module: nn.Module, whole: Tuned | None, example: Example, cpu: CpuTarget, fallback: bool
 ) -> Tuned:
-    """Raises `LeftToPyTorchError` if a step has no kernels that are right and, with `fallback`, faster.
+    """Raises `LeftToPyTorchError` unless a step's kernels are right and, with `fallback`, faster.
 
     A step waits for its weights whatever the schedule, so its kernels are predicted and not tuned.
     """

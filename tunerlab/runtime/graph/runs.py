@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from tunerlab.core import arrays
-from tunerlab.core.sizes import Sizes, shape_at
+from tunerlab.core.sizes import Sizes
 from tunerlab.runtime import guard
 from tunerlab.runtime.executable import OtherPathError
 from tunerlab.runtime.graph.native import CallTable, NativeCall, Operand, Verdict
@@ -19,12 +19,6 @@ Values = list[Any]  # indexed by `Value.number`
 _TEMPLATE = torch.empty(0, dtype=torch.float32, device="cpu")  # `new_empty` is the quickest way
 
 
-def parameter_shapes(step: KernelCall, sizes: Sizes) -> dict[int, tuple[int, ...]]:
-    """Return the shape of each of a step's inputs and of its target, by that value's number."""
-    pairs = zip((*step.inputs, step.target), step.operator.parameters, strict=True)
-    return {number: shape_at(parameter.shape, sizes) for number, parameter in pairs}
-
-
 def run_in_pytorch(step: KernelCall, sizes: Sizes, values: Values) -> None:
     operator = step.operator.at(sizes)
     operator.write(values[step.target], *(values[n] for n in step.inputs), **step.weights)
@@ -33,9 +27,9 @@ def run_in_pytorch(step: KernelCall, sizes: Sizes, values: Values) -> None:
 class KernelRun:
     """Call it with a call's values. It serves one call at a time.
 
-    What `initial_values` lacks differs in each call. Of that, the values in `fresh` are allocated
-    here, and the others are checked, as kernels check nothing. A step with no kernel set must be
-    alone in its run, and goes to PyTorch.
+    `shapes` has those of each step's parameters. What `initial_values` lacks differs in each call.
+    Of that, the values in `fresh` are allocated here, and the others are checked, as kernels check
+    nothing. A step with no kernel set must be alone in its run, and goes to PyTorch.
     """
 
     def __init__(
@@ -43,6 +37,7 @@ class KernelRun:
         steps: Sequence[KernelCall],
         kernel_sets: Mapping[int, KernelSet],
         sizes: Sizes,
+        shapes: Mapping[int, Sequence[tuple[int, ...]]],
         initial_values: Values,
         fresh: Collection[int],
         fallbacks: Fallbacks,
@@ -59,7 +54,7 @@ class KernelRun:
         self._outputs: dict[int, tuple[int, tuple[int, ...], int]] = {}
         self._inputs: dict[int, tuple[int, int, int]] = {}
         for step in steps:
-            for number, shape in parameter_shapes(step, sizes).items():
+            for number, shape in zip((*step.inputs, step.target), shapes[step.output], strict=True):
                 slot = slots.get(number, 0)
                 if (tensor := initial_values[number]) is not None:
                     _require_length(tensor, prod(shape))

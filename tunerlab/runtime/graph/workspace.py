@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,7 +66,13 @@ class Workspace:
     ) -> None:
         self._graph, self._kernel_sets, self._fallbacks = graph, kernel_sets, fallbacks
         self._memory = memory.plan(graph)
+        outputs = defaultdict(list)
+        for step in graph.steps:
+            if isinstance(step, KernelCall):
+                outputs[step.operator].append(step.output)
+        self._outputs_by_operator = list(outputs.items())
         self._buffers: dict[int, torch.Tensor] = {}  # by slot
+        self._lengths: dict[int, int] = {}
         self._cache: LRUCache[tuple[int, ...], BoundGraph] = LRUCache(
             _MAX_CACHED_BYTES, _cache_cost
         )
@@ -102,7 +109,10 @@ class Workspace:
         return entry
 
     def _bind(self, sizes: Sizes) -> BoundGraph:
-        steps, values = self._graph.steps, self._allocate(_target_shapes(self._graph, sizes))
+        steps, shapes = self._graph.steps, self._parameter_shapes(sizes)
+        values = self._allocate(
+            {s.target: shapes[s.output][-1] for s in steps if isinstance(s, KernelCall)}
+        )
         precomputed = [step for step in steps if step.output in self._memory.precomputed]
         for step in precomputed:
             if isinstance(step, TorchCall):
@@ -120,7 +130,14 @@ class Workspace:
                 from tunerlab.runtime.graph.runs import KernelRun  # which imports TVM
 
                 calls: Any = [steps[i] for i in positions]
-                context = self._kernel_sets, sizes, values, self._memory.returned, self._fallbacks
+                context = (
+                    self._kernel_sets,
+                    sizes,
+                    shapes,
+                    values,
+                    self._memory.returned,
+                    self._fallbacks,
+                )
                 action = run = KernelRun(calls, *context)
                 step_actions |= {i: partial(run.step, n) for n, i in enumerate(positions)}
             dead = [n for i in positions for n in self._memory.dead_after.get(i, ())]
@@ -128,6 +145,17 @@ class Workspace:
             actions.append(partial(_run_then_release, action, dead) if dead else action)
         take_outputs = _output_taker(self._graph, sizes, values)
         return BoundGraph(values, actions, step_actions, take_outputs, nbytes)
+
+    def _parameter_shapes(self, sizes: Sizes) -> dict[int, list[tuple[int, ...]]]:
+        """Return the shapes of each `KernelCall`'s tensors, by the number of its output."""
+        shapes = {}
+        for operator, outputs in self._outputs_by_operator:
+            if min(shape_at(operator.output_shape, sizes)) < 1:
+                raise OtherPathError("on this shape a layer's output is empty")
+            shapes |= dict.fromkeys(
+                outputs, [shape_at(p.shape, sizes) for p in operator.parameters]
+            )
+        return shapes
 
     def _groups(self) -> Iterator[list[int]]:
         """Yield the positions of each run of kernels, and of each other step of a call."""
@@ -145,12 +173,15 @@ class Workspace:
         slots = self._memory.slots
         lengths = {number: prod(shapes[number]) for number in slots}
         for number in sorted(slots, key=lambda number: -lengths[number]):
-            if len(self._buffers.get(slots[number], ())) < lengths[number]:
-                self._buffers[slots[number]] = _empty((lengths[number],))
+            if self._lengths.get(slot := slots[number], 0) < lengths[number]:
+                # One that grows is likely to grow again, as a cache does with each token.
+                self._lengths[slot] = max(lengths[number], self._lengths.get(slot, 0) * 3 // 2)
+                self._buffers[slot] = _empty((self._lengths[slot],))
                 self._cache.clear()  # its entries would keep the smaller buffer alive
         values: Values = [self._graph.constants.get(n) for n in range(self._graph.count)]
+        view = cache(lambda slot, shape: self._buffers[slot][: prod(shape)].view(shape))
         for number, slot in slots.items():
-            values[number] = self._buffers[slot][: lengths[number]].view(shapes[number])
+            values[number] = view(slot, shapes[number])
         return values
 
 
@@ -163,16 +194,6 @@ def _repeater(graph: Graph, last: Action, inputs: list[Any], outputs: list[Any])
     from tunerlab.runtime.graph.repeating import repeater  # which imports TVM
 
     return repeater(graph, table, inputs, outputs)
-
-
-def _target_shapes(graph: Graph, sizes: Sizes) -> dict[int, tuple[int, ...]]:
-    """Return the shape of what each `KernelCall` writes to, by the number of that value."""
-    calls = [step for step in graph.steps if isinstance(step, KernelCall)]
-    operators = {call.operator for call in calls}
-    if any(min(shape_at(op.output_shape, sizes)) < 1 for op in operators):
-        raise OtherPathError("on this shape a layer's output is empty")
-    by_operator = {op: shape_at(op.parameters[-1].shape, sizes) for op in operators}
-    return {call.target: by_operator[call.operator] for call in calls}
 
 
 def _output_taker(

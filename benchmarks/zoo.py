@@ -1,6 +1,7 @@
 """The models that are benchmarked, each with an example. Some are pretrained, and some seeded."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -84,6 +85,37 @@ class UNet(nn.Module):
         return self.head(x).sigmoid()
 
 
+class Recommender(nn.Module):
+    """DLRM, by Naumov et al.: embeddings, their dot products with one another, and two MLPs."""
+
+    def __init__(self, tables=12, width=64):
+        super().__init__()
+
+        def mlp(*sizes):
+            layers = ((nn.Linear(a, b), nn.ReLU()) for a, b in pairwise(sizes))
+            return nn.Sequential(*(layer for pair in layers for layer in pair))
+
+        self.tables = nn.ModuleList(nn.Embedding(20000, width) for _ in range(tables))
+        self.bottom, self.head = mlp(13, 512, 256, width), nn.Linear(256, 1)
+        self.top = mlp(width + tables * (tables + 1) // 2, 512, 256)
+        self.register_buffer("pairs", torch.tril_indices(tables + 1, tables + 1, -1))
+
+    def forward(self, counts, categories):
+        x = self.bottom(counts)
+        rows = torch.stack([x, *(t(categories[:, i]) for i, t in enumerate(self.tables))], 1)
+        products = torch.bmm(rows, rows.transpose(1, 2))[:, self.pairs[0], self.pairs[1]]
+        return self.head(self.top(torch.cat([x, products], 1))).sigmoid()
+
+
+def _clicks(batch=1, length=0):
+    """128 candidates for each request."""
+    generator, rows = torch.Generator().manual_seed(0), 128 * batch
+    return {
+        "counts": torch.rand(rows, 13, generator=generator),
+        "categories": torch.randint(20000, (rows, 12), generator=generator),
+    }
+
+
 def _mlp():
     return nn.Sequential(
         nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)
@@ -123,7 +155,37 @@ RANGED = {
     "minilm": Entry(_pretrained("AutoModel", "sentence-transformers/all-MiniLM-L6-v2"), _tokens()),
     "bert-base": Entry(_pretrained("AutoModel", "google-bert/bert-base-uncased"), _tokens()),
 }
-LATE = {}
+# These were drawn once the code was written.
+LATE = {
+    "detr": Entry(
+        _pretrained("AutoModelForObjectDetection", "facebook/detr-resnet-50"), _pixels(384)
+    ),
+    "yolos": Entry(
+        _configured(
+            "YolosForObjectDetection",
+            "YolosConfig",
+            hidden_size=192,
+            num_attention_heads=3,
+            intermediate_size=768,
+            image_size=[320, 320],
+        ),
+        _pixels(320),
+    ),
+    "wav2vec2": Entry(
+        _pretrained("AutoModelForCTC", "facebook/wav2vec2-base-960h"), _noise("input_values", 32000)
+    ),
+    "hifi-gan": Entry(
+        _configured("SpeechT5HifiGan", "SpeechT5HifiGanConfig"), _noise("spectrogram", 32, 80)
+    ),
+    "deeplab": Entry(
+        _vision("deeplabv3_mobilenet_v3_large", weights_backbone=None), _pixels(320, "x")
+    ),
+    "dlrm": Entry(Recommender, _clicks),
+    "gpt2": Entry(_pretrained(LANGUAGE, "openai-community/gpt2", use_cache=False), _tokens()),
+    "t5-encoder": Entry(_pretrained("T5EncoderModel", "google/flan-t5-small"), _tokens()),
+    "shufflenet": Entry(_vision("shufflenet_v2_x1_0"), _pixels(name="x")),
+    "video-resnet": Entry(_vision("r3d_18"), _noise("x", 3, 8, 56, 56)),
+}
 MODELS = KNOWN | LATE | CLASSIC | RANGED
 
 

@@ -16,6 +16,7 @@ _TENSOR_TOLERANCE = 1e-4  # a share of the tensor's largest finite magnitude
 _TIMES_PYTORCH = 8  # our rounding may be this many times PyTorch's own
 _JUMP = 10  # tolerances: a larger response to nudged weights marks a discontinuity
 _FAR = 100  # tolerances: a float64 result that is further off took another path
+_SHARE_OF_NUDGE = 1 / 16  # of what nudged weights do; a long sum in float32 does 1 / 50
 _SAMPLE_LENGTH = 1 << 16
 
 Witnesses = Callable[[], Sequence[torch.Tensor]]
@@ -123,10 +124,12 @@ def _is_rounding(
         has_jumped = _beyond(other, exact, _JUMP * allowed)
         excused |= has_jumped & (is_exact | ~_beyond(result, other, allowed))
     if nudged and expected.dtype.kind == "f":
-        # Where every nudge moves most elements far, the model is chaotic, and rounding does too.
+        # A sensitive model amplifies rounding as it does a nudge. In a chaotic one, where every
+        # nudge moves most elements far, rounding moves them just as far.
         shifts = np.nan_to_num(np.abs(np.subtract(nudged, exact)).min(axis=0), posinf=0)
-        if np.mean(shifts > _JUMP * tolerance) > 0.5:
-            excused |= ~_beyond(result, exact, _worst_among_peers(shifts, np.abs(expected)))
+        share = 1 if np.mean(shifts > _JUMP * tolerance) > 0.5 else _SHARE_OF_NUDGE
+        amplified = share * _worst_among_peers(shifts, np.abs(expected))
+        excused |= (is_near | (share == 1)) & ~_beyond(result, exact, amplified)
     return excused
 
 

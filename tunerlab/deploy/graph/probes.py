@@ -73,7 +73,9 @@ class Prober:
             inputs = list(map(_transposed_in_memory, inputs))
         if style is Style.SMALL:
             inputs = _with_shared_tensors(inputs)
-        description = f"{style} inputs of shape {[tuple(x.shape) for x in originals]}"
+        description = (
+            f"{style} inputs of shape {list(dict.fromkeys(tuple(x.shape) for x in originals))}"
+        )
         return self._try(description, inputs) or self._partly_varied(description, originals, inputs)
 
     def _partly_varied(

@@ -146,14 +146,14 @@ class Workspace:
         take_outputs = _output_taker(self._graph, sizes, values)
         return BoundGraph(values, actions, step_actions, take_outputs, nbytes)
 
-    def _parameter_shapes(self, sizes: Sizes) -> dict[int, list[tuple[int, ...]]]:
+    def _parameter_shapes(self, sizes: Sizes) -> dict[int, tuple[tuple[int, ...], ...]]:
         """Return the shapes of each `KernelCall`'s tensors, by the number of its output."""
         shapes = {}
         for operator, outputs in self._outputs_by_operator:
             if min(shape_at(operator.output_shape, sizes)) < 1:
                 raise OtherPathError("on this shape a layer's output is empty")
             shapes |= dict.fromkeys(
-                outputs, [shape_at(p.shape, sizes) for p in operator.parameters]
+                outputs, tuple(shape_at(p.shape, sizes) for p in operator.parameters)
             )
         return shapes
 

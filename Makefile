@@ -10,8 +10,7 @@ lab: $(VENV)/.app
 
 test: $(VENV)/.dev
 	command -v chromium >/dev/null || $(BIN)/playwright install chromium
-	$(BIN)/pytest -m alone
-	$(BIN)/pytest -m "not alone and not slow" --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -m "not slow" --numprocesses 2 --dist worksteal
 
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -m slow
@@ -22,7 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	PYTHONPATH=widgets $(BIN)/lint-imports
 
-benchmark: $(VENV)/.dev
+benchmark: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks
 
 # PyPI's torch for Linux brings gigabytes of CUDA, so PyTorch's own CPU build is tried first.
@@ -33,5 +32,11 @@ $(VENV)/.app: pyproject.toml
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.app
-	$(BIN)/pip install --quiet --editable '.[dev,benchmarks,cuda,export,opencl,ray]'
+	$(BIN)/pip install --quiet --editable '.[dev,cuda,export,opencl,ray]'
+	touch $@
+
+# OpenVINO's one further dependency is its telemetry.
+$(VENV)/.benchmarks: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[benchmarks]'
+	$(BIN)/pip install --quiet --no-deps openvino
 	touch $@

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 import warnings
 
 import pytest
@@ -81,6 +82,31 @@ def test_a_change_is_never_stale_and_the_kernels_come_back(change):
     for _ in range(2):
         assert_matches(model(x), expected)
     assert places(model, x) == {"tvm"}
+
+
+def test_a_first_releases_session_keeps_its_winners_for_layers_that_are_now_fused(
+    tmp_path, monkeypatch
+):
+    model, x = (
+        Lambda(lambda q, k, x: q(x) * k(x).flip(1), nn.Linear(8, 16), nn.Linear(8, 16)),
+        torch.randn(4, 8),
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("tunerlab.frontend.graph.fusion._MAX_MERGED_WEIGHTS", 0)
+        stored = tl.tune(model.eval(), (x,), trials=2, path=tmp_path)
+    journal = tmp_path / "journal.jsonl"
+    journal.write_text(re.sub(r', ?"fuses_layers": ?true', "", journal.read_text()))
+    session = tl.open(tmp_path, model)
+    assert session.tasks.equals(stored.tasks)
+    expected, handle = model(x), session.apply(fallback=False)
+    assert_matches(model(x), expected)
+    assert "Not tuned" not in handle.report
+    assert "dense 4x32x8" in session_for(model, (x,)).tasks["task"][0]
+
+
+def test_an_onnx_file_gets_advice():
+    with pytest.raises(ValueError, match=r"does not read ONNX\. Pass the module"):
+        tl.tune("Model.ONNX")
 
 
 def test_applying_again_replaces_the_earlier_kernels():

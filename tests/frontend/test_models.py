@@ -1,7 +1,6 @@
 """Whole models: PyTorch's answer from our kernels, or from PyTorch with a report that says so."""
 
 import copy
-import multiprocessing
 import subprocess
 import sys
 from collections import namedtuple
@@ -21,7 +20,7 @@ import tunerlab as tl
 from tunerlab.deploy import contest
 from tunerlab.runtime.graph.steps import KernelCall, TorchCall
 
-pytestmark = [pytest.mark.alone, pytest.mark.usefixtures("no_grad")]
+pytestmark = pytest.mark.usefixtures("no_grad")
 
 
 def steps(fast):
@@ -99,7 +98,20 @@ def test_nan_appears_just_where_pytorch_gives_it(value):
         assert_matches(fast(x), model(x))
 
 
-def test_each_call_has_its_own_answer_in_threads_copies_and_forks(tuned):
+_FORK = """
+import multiprocessing, sys, torch, tunerlab as tl
+fast, x = tl.load(sys.argv[1]), torch.randn(2, 3, 45, 45)
+expected = fast(x).numpy()
+child = multiprocessing.get_context("fork").Process(
+    target=lambda: sys.exit(int((fast(x).numpy() != expected).any()))
+)
+child.start()
+child.join()
+sys.exit(child.exitcode)
+"""
+
+
+def test_each_call_has_its_own_answer_in_threads_copies_and_forks(tuned, tmp_path):
     model, _, fast = tuned
     inputs = [
         torch.randn(2, 3, 45, 45).contiguous(memory_format=torch.channels_last) for _ in range(24)
@@ -110,14 +122,9 @@ def test_each_call_has_its_own_answer_in_threads_copies_and_forks(tuned):
         assert_matches(output, model(x))
     with torch.inference_mode(), torch.autocast("cpu"):
         assert torch.equal(copy.deepcopy(fast)(input=inputs[0]), outputs[0])
-    if sys.platform == "linux":
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: sys.exit(int((fast(inputs[0]).numpy() != outputs[0].numpy()).any())),
-            daemon=True,
-        )
-        child.start()
-        child.join(30)
-        assert child.exitcode == 0
+    if sys.platform == "linux":  # in a new process, as other tests' libraries do not survive a fork
+        fast.save(tmp_path / "fast")
+        subprocess.run([sys.executable, "-c", _FORK, tmp_path / "fast"], check=True, timeout=120)
 
 
 def test_a_wrong_call_names_its_cause(tuned):

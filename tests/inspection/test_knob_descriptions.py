@@ -8,6 +8,7 @@ from tvm_functions import matmul, softmax
 import tunerlab as tl
 from tunerlab.inspection import knobs
 from tunerlab.operators import auxiliary
+from tunerlab.operators.products import ExpandedDepthwise
 from tunerlab.spaces.functions.describing import describe
 from tunerlab.spaces.registry import space_for
 from tunerlab.targets import cpus, gpus
@@ -49,6 +50,10 @@ def test_no_built_in_knob_lacks_a_description(make, hardware):
 
 def test_a_fixed_plan_and_the_recordings_are_described():
     assert not undescribed(space_for(auxiliary.Softmax(4, 8), CPU))
+    assert not undescribed(space_for(auxiliary.DotProductAttention(1, 2, 2, 9, 9, 8, 1.0), CPU))
+    window = (3, 3), (1, 1), (1, 1, 1, 1), (1, 1)
+    fused = ExpandedDepthwise(1, 32, 32, 9, 9, *window, 32, True, source_channels=8)
+    assert not undescribed(space_for(fused, CPU))
     for task in tl.datasets.bundled().tasks[::25]:
         assert not undescribed(task.space)
 

@@ -13,8 +13,6 @@ from tunerlab.measure.local import LocalRunner
 from tunerlab.operators import cases
 from tunerlab.targets import cpus
 
-pytestmark = pytest.mark.alone
-
 
 def test_each_fault_is_one_failed_trial_with_its_cause(start):
     session = start(OPERATOR, device=FaultyCPU(), strategy=InOrder([1, 7, 2, 3, 4, 5, 6, 8]))

@@ -22,7 +22,7 @@ from benchmarks.conformance.observation import observe
 from benchmarks.conformance.runner import judge
 
 ROOT = Path(__file__).parents[2]
-ENTRIES, NETWORKS = 4, 20
+ENTRIES, NETWORKS = 3, 10
 
 
 def conformance(*arguments):

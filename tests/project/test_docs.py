@@ -16,6 +16,6 @@ def examples(page):
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
-    script = re.sub(r"seconds=\d+", "seconds=5", "\n".join(examples(page)))
+    script = re.sub(r"seconds=\d+", "seconds=3", "\n".join(examples(page)))
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

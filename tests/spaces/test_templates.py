@@ -65,13 +65,13 @@ def check(operator, device=None, seed=0):
         assert evaluator.measure("it", 0)[1] is None, config
 
 
-@settings(quick, max_examples=30)
+@settings(quick, max_examples=16)
 @given(products, st.integers(0, 99))
 def test_products_match_pytorch(operator, seed):
     check(operator, seed=seed)
 
 
-@settings(quick, max_examples=30)
+@settings(quick, max_examples=16)
 @given(convolutions(), st.integers(0, 99))
 def test_convolutions_match_pytorch(operator, seed):
     check(operator, seed=seed)

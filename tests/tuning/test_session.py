@@ -14,7 +14,6 @@ from conftest import assert_matches, until, workers
 
 import tunerlab as tl
 
-pytestmark = pytest.mark.alone
 SMALL = tl.ops.dense(16, 48, 64)
 
 

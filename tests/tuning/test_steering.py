@@ -9,8 +9,6 @@ import torch
 import tunerlab as tl
 from tunerlab.measure import quiet
 
-pytestmark = pytest.mark.alone
-
 
 @pytest.fixture
 def session(tmp_path):

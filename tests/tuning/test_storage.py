@@ -219,14 +219,14 @@ class Features(torch.nn.Module):
 
 @pytest.mark.skipif("sse" not in supported_isas() or sys.platform != "linux", reason="its code")
 @pytest.mark.usefixtures("no_grad")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_model_opens_whole_and_is_guarded(version, tmp_path):
     formats = Path(__file__).parents[1] / "formats"
     folder, model = shutil.copytree(formats / "1-model", tmp_path / "run"), Features().eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     session = tl.open(folder, model)
     assert list(session.trials["status"]) == ["ok"] * 4
-    saved = folder / "compiled.tunerlab" if version == 1 else formats / "2" / "model.tunerlab"
+    saved = folder / "compiled.tunerlab" if version == 1 else formats / f"{version}/model.tunerlab"
     inputs = {"image": torch.randn(3, 8, 12, 12), "bias": torch.randn(8, 1, 1)}
     for fast in (tl.load(saved), session.compile(fallback=False)):
         call = {name: inputs[name] for name in ("bias", "image")} if version == 1 else inputs

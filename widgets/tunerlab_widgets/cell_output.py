@@ -7,9 +7,9 @@ does for an untrusted notebook, runs no widget either.
 """
 
 import base64
-import os
 from typing import Any
 
+from tunerlab.inspection import launch
 from tunerlab_widgets import snapshot
 from tunerlab_widgets.board import Board
 
@@ -36,7 +36,7 @@ class CellOutput:
 
         data, metadata = self._widget._repr_mimebundle_() or ({}, {})
         display(data, metadata=metadata, raw=True)
-        if "VOILA_KERNEL_ID" not in os.environ:  # Voilà saves nothing
+        if not launch.is_app():  # Voilà saves nothing
             self._handle = display(self._bundle(), raw=True, display_id=True)
 
     def update_picture(self) -> None:

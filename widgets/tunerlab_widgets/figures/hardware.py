@@ -76,8 +76,7 @@ def _best_trials(name: str, look: Look, device_runs: list[Run], x: Any, y: Any) 
 
 def matching(found: list[Run], words: str) -> list[Run]:
     """Return the runs whose labels have all the words, whatever their case."""
-    wanted = words.lower().split()
-    return [run for run in found if all(word in run.label.lower() for word in wanted)]
+    return [run for run in found if style.has_words(run.label, words)]
 
 
 def page_count(found: list[Run]) -> int:

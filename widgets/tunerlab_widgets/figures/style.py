@@ -102,6 +102,11 @@ def shortened(text: str, length: int) -> str:
     return escape(text if len(text) <= length else text[: length - 1] + "\N{HORIZONTAL ELLIPSIS}")
 
 
+def has_words(text: str, words: str) -> bool:
+    """Return whether a text has all the words of a filter, whatever their case."""
+    return all(word in text.casefold() for word in words.casefold().split())
+
+
 def sentences(parts: Iterable[str]) -> str:
     return " ".join(part for part in parts if part)
 

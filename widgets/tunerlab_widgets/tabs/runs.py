@@ -66,8 +66,8 @@ def listing(state: State, block: Block, offers_pairs: bool = False) -> None:
         listed = [(i, run) for i, run in listed if run.session and run.session.root in entrants]
     total = len(listed)
     if offers_pairs or total > _PAGE_ROWS:
-        words = block.text("Filter", "words of a name or a device").casefold().split()
-        listed = [(i, run) for i, run in listed if all(w in run.label.casefold() for w in words)]
+        words = block.text("Filter", "words of a name or a device")
+        listed = [(i, run) for i, run in listed if style.has_words(run.label, words)]
     order = str(block.entered("Order", "Best" + _UP if state.race else ""))
     listed, first = _sorted(listed, order), 0
     if (pages := math.ceil(len(listed) / _PAGE_ROWS)) > 1:

@@ -169,8 +169,8 @@ def _settings(
     default = chosen if chosen in targets else next(alike, next(iter(targets)))
     offered_targets = list(targets)
     if len(targets) > _MAX_IN_MENU:
-        words = block.text("Find", "words of a target's name").casefold().split()
-        matching = [name for name in targets if all(word in name.casefold() for word in words)]
+        words = block.text("Find", "words of a target's name")
+        matching = [name for name in targets if style.has_words(name, words)]
         offered_targets = matching or offered_targets
     label = block.select("Target", offered_targets, default)
     target = targets[label]

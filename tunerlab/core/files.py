@@ -24,3 +24,9 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def visible_under(folder: Path, pattern: str = "*") -> list[Path]:
+    """Return what matches at any depth. Hidden folders hold copies, as Jupyter's checkpoints do."""
+    found = ((path, path.relative_to(folder).parts) for path in folder.rglob(pattern))
+    return sorted(path for path, parts in found if not any(part[0] == "." for part in parts))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
+from tunerlab.core.files import visible_under
 from tunerlab.history.bad_lines import first_few, warn_of_bad_lines
 from tunerlab.history.duplicates import drop_duplicates
 from tunerlab.history.history import History
@@ -130,11 +131,9 @@ def find_files(paths: list[Path]) -> Iterator[Path]:
         if not path.is_dir():
             yield path
             continue
-        for file in sorted(path.rglob("*")):
-            # Hidden folders hold copies, such as Jupyter's checkpoints.
-            is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
+        for file in visible_under(path):
             is_session_file = file.name in _SESSION_FILES and file.with_name(FILE_NAME).exists()
-            if file.is_file() and not is_hidden and not is_session_file:
+            if file.is_file() and not is_session_file:
                 yield file
 
 

@@ -3,21 +3,13 @@
 import os
 from pathlib import Path
 
-from tunerlab.core.files import replacing
+from tunerlab.core.files import replacing, visible_under
 from tunerlab.history.records import FILE_NAME
 
 
 def journals_under(folder: str | os.PathLike[str]) -> list[Path]:
-    """Return the journals at any depth under a folder, sorted.
-
-    Hidden folders are passed over: they hold copies, such as Jupyter's checkpoints.
-    """
-    root = Path(folder).expanduser()
-    return sorted(
-        journal
-        for journal in root.rglob(FILE_NAME)
-        if not any(part.startswith(".") for part in journal.relative_to(root).parts)
-    )
+    """Return the journals at any depth under a folder, sorted, but for those in hidden folders."""
+    return visible_under(Path(folder).expanduser(), FILE_NAME)
 
 
 def write_atomically(path: Path, text: str) -> None:

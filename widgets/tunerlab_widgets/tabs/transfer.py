@@ -10,6 +10,7 @@ import tunerlab as tl
 from tunerlab.inspection import EmptyError, Run, transfer
 from tunerlab.inspection.scripts import Expression, format_call
 from tunerlab_widgets import figures
+from tunerlab_widgets.figures import style
 from tunerlab_widgets.figures.style import Data
 from tunerlab_widgets.fingerprints import fingerprint
 from tunerlab_widgets.page import Block, Page

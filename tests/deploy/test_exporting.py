@@ -326,7 +326,7 @@ def test_what_cannot_be_exported_says_why(dense, tmp_path):
         (CompiledOperator(fast.untuned(), in_pytorch, fast.recipe), "slower.*fallback=False"),
         (converted, "float64.*no kernel to export"),
         (untraced.compile(), "runs in PyTorch.*no kernel to export"),
-        (tl.load(FORMATS / "2/model.tunerlab"), "is a whole model.*tl.load"),
+        (tl.load(FORMATS / "2/model.tunerlab"), "needs PyTorch.*tl.load"),
     ]:
         with pytest.raises(ValueError, match=message):
             function.export_library(path)

@@ -45,7 +45,7 @@ def tuned(template):
 def assert_stands_for(fast, model, kind):
     x = torch.randn(SHAPE)
     assert_matches(fast(x), model(x))
-    assert ("tvm" in places(fast, x)) == (kind != "untraceable")
+    assert ("pytorch" if kind == "untraceable" else "tvm") in places(fast, x)
 
 
 @pytest.mark.parametrize("assign", [False, True])

@@ -17,7 +17,7 @@ from tunerlab.pytorch.patching import Patch, patch_of
 from tunerlab.pytorch.weight_watch import ModuleWatch, move_out_of_files
 from tunerlab.runtime import reporting
 from tunerlab.runtime.compiled import Recipe
-from tunerlab.runtime.executable import Executable
+from tunerlab.runtime.executable import FALLBACK_REPORT, Executable
 from tunerlab.runtime.reporting import WHOLE, CoverageRow
 
 if TYPE_CHECKING:
@@ -88,9 +88,12 @@ class _Forward:
         return self.patch.original(*args, **keywords)
 
     @property
-    def is_current(self) -> bool:
+    def why_unsuited(self) -> str:
+        """Why no kernels suit the module as it is now; empty if some do."""
+        if self.module.training and not self.is_training:
+            return "it is in training mode"
         self._refreshed()  # which notices a change
-        return self._refreshed().tuned is not None
+        return self._refreshed().reason
 
     def _why_not(self) -> str:
         if self.module.training and not self.is_training:
@@ -188,21 +191,27 @@ class Applied:
         lines = ["It has been undone"] if self.is_undone else []
         lines += filter(None, [self._note])
         if whole:
-            lines += [whole[0].executable.report, *_counts("the model", whole)]
+            reason = whole[0].why_unsuited
+            lines.append(f"It {FALLBACK_REPORT}{reason}" if reason else whole[0].executable.report)
+            lines += _counts("the model", whole)
         if parts:
-            lines.append(f"{len(parts)} of its submodules have kernels of their own")
+            count = sum(not forward.why_unsuited for forward in parts)
+            lines.append(f"{count} of its submodules have kernels of their own")
             lines += _counts("those", parts)
         return "\n".join(lines)
 
     @property
     def tuned(self) -> dict[str, Tuned]:
         """What is up to date with the module's weights, by path."""
-        return {f.path: Tuned(f.executable, f.recipe) for f in self._forwards if f.is_current}
+        return {f.path: Tuned(f.executable, f.recipe) for f in self._forwards if not f.why_unsuited}
 
     @property
     def rows(self) -> list[CoverageRow]:
         rows = []
         for forward in self._forwards:
+            if reason := forward.why_unsuited:
+                rows.append(CoverageRow(forward.path or WHOLE, "pytorch", reason))
+                continue
             for row in (*forward.executable.coverage, *forward.executable.fallbacks.steps):
                 rows.append(row._replace(layer=f"{forward.path}.{row.layer}".strip(".")))
         return rows + [row for forward in self._forwards for row in forward.fallbacks.steps]

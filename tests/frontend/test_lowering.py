@@ -150,6 +150,31 @@ def test_channels_are_mixed_before_an_image_is_enlarged(with_others):
     assert_each_matches(fast(x), model(x))
 
 
+@pytest.mark.parametrize(
+    ("options", "kernel"),
+    [
+        ({"padding": 8, "dilation": 8}, None),
+        ({"padding": 6, "dilation": 6}, (1, 3)),
+        ({"padding": (7, 1), "dilation": (7, 1), "stride": 2}, (1, 3)),
+    ],
+)
+def test_taps_that_only_meet_the_padding_are_dropped(options, kernel):
+    model = Lambda(
+        lambda conv, x: conv(x).relu().permute(0, 2, 3, 1) * 2, nn.Conv2d(4, 6, 3, **options)
+    )
+    x = torch.randn(2, 4, 6, 7)
+    fast = compiled(model, (x,))
+    assert getattr(kernels(fast)[1].operator, "kernel", None) == kernel
+    assert_each_matches(fast(x), model(x))
+
+
+def test_a_formula_that_joins_a_layer_keeps_the_shape_of_its_own_result():
+    model, x = Lambda(lambda f, x: f(x).squeeze(-1).sigmoid(), nn.Linear(8, 1)), torch.randn(5, 8)
+    fast = compiled(model, (x,))
+    assert len(kernels(fast)) == 1
+    torch.testing.assert_close(fast(x), model(x))
+
+
 def test_a_repeated_call_takes_the_shortcut_only_on_like_inputs():
     model, x = nn.Sequential(nn.Linear(8, 8), nn.Mish(), nn.Linear(8, 3)), torch.randn(8, 8)
     fast = compiled(model, (x,), [{0: Dim("rows", max=8)}])

@@ -31,7 +31,7 @@ def layout_of(cache: Any) -> tuple[Hashable, list[Slot]]:
             return tuple(parts)
         if callable(value) or not hasattr(value, "__dict__"):
             return value
-        return type(value), described(vars(value))
+        return described([type(value), vars(value)])
 
     return described(cache), slots
 

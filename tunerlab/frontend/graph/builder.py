@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from tunerlab.core.sizes import Symbolic
-from tunerlab.operators.base import Shape
 from tunerlab.operators.builtin import Builtin
 from tunerlab.runtime.graph.steps import (
     FUNCTIONS,
@@ -27,7 +26,7 @@ class GraphBuilder:
         self._steps: list[TorchCall | KernelCall] = []
         self._constants: dict[int, Any] = {}
         self._results: dict[str, Value] = {}  # of the calls that may be reused
-        self._shapes: dict[Value, Shape] = {}  # of the kernels' results
+        self._written: set[Value] = set()  # by kernels
 
     def graph(self, outputs: Sequence[Any]) -> Graph:
         return Graph(self._steps, self._constants, outputs, self._value_count)
@@ -40,12 +39,12 @@ class GraphBuilder:
     def kernel_call(self, operator: Builtin, inputs: Sequence[Value], weights: Weights) -> Value:
         numbers, output = [value.number for value in inputs], self._new_number()
         self._steps.append(KernelCall(operator, numbers, output, self.layer, weights))
-        self._shapes[Value(output)] = operator.output_shape
+        self._written.add(Value(output))
         return Value(output)
 
-    def is_result(self, value: Value, shape: Shape | None = None) -> bool:
-        """Return whether a kernel writes a value, and if a shape is given, as a tensor of that."""
-        return value in self._shapes and shape in (None, self._shapes[value])
+    def is_result(self, value: Value) -> bool:
+        """Return whether a kernel writes a value."""
+        return value in self._written
 
     def torch_call(
         self,

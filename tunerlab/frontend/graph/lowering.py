@@ -235,8 +235,6 @@ class _Lowering:
             strided = self.emitter.copy(strided)
         self.builder.layer = layer
         value, order, shape = strided.memory.value, strided.order, self.matcher.shape(node)
-        if order == contiguous_order(len(order)) and self.builder.is_result(value, shape):
-            return value if strided.is_whole else self._view_of(strided, shape)
         if strided.permute(order).is_whole:
             inverse = np.argsort(order).tolist()
             return self.builder.helper_call("unpacked", value, [shape[a] for a in order], inverse)

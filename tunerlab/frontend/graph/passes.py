@@ -7,17 +7,37 @@ from tunerlab.frontend.graph.fusion import MayFuse
 from tunerlab.frontend.graph.in_place import concatenated_in_place
 from tunerlab.frontend.graph.merging import merged
 from tunerlab.frontend.graph.reordering import mixed_before_enlarged
+from tunerlab.frontend.graph.trimming import without_idle_taps
 from tunerlab.operators.products import Conv2d, Dense
-from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, value_numbers
+from tunerlab.runtime.graph.steps import Graph, KernelCall, Step, TorchCall, Value, value_numbers
 
 CACHED_BYTES = 16 << 20  # a model with more weights than this reads them from memory at each call
 
 
 def optimised(graph: Graph, may_fuse: MayFuse, is_streamed: bool) -> Graph:
-    graph = mixed_before_enlarged(replace(graph, steps=_live_steps(graph)), may_fuse)
+    graph = without_idle_taps(replace(graph, steps=_live_steps(graph)), may_fuse)
+    graph = mixed_before_enlarged(graph, may_fuse)
     graph = merged(replace(graph, steps=_live_steps(graph)), may_fuse)
     steps = _as_layers_of_a_model(_in_runs(graph.steps), is_streamed)
-    return concatenated_in_place(replace(graph, steps=steps))
+    graph = _with_results_as_outputs(replace(graph, steps=steps))
+    return concatenated_in_place(replace(graph, steps=_live_steps(graph)))
+
+
+def _with_results_as_outputs(graph: Graph) -> Graph:
+    """Return a kernel's result as it is, where it already has the shape that the model gives it."""
+    shapes = {
+        Value(s.output): s.operator.output_shape for s in graph.steps if isinstance(s, KernelCall)
+    }
+    results = {
+        Value(step.output): step.args[0]
+        for step in graph.steps
+        if isinstance(step, TorchCall)
+        and step.target == "unpacked"
+        and (shapes.get(step.args[0]), sorted(step.args[2])) == (tuple(step.args[1]), step.args[2])
+    }
+    return replace(
+        graph, outputs=[results.get(x, x) if isinstance(x, Value) else x for x in graph.outputs]
+    )
 
 
 def _live_steps(graph: Graph) -> list[Step]:

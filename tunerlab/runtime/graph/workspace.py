@@ -148,7 +148,7 @@ class Workspace:
 
     def _parameter_shapes(self, sizes: Sizes) -> dict[int, tuple[tuple[int, ...], ...]]:
         """Return the shapes of each `KernelCall`'s tensors, by the number of its output."""
-        shapes = {}
+        shapes: dict[int, tuple[tuple[int, ...], ...]] = {}
         for operator, outputs in self._outputs_by_operator:
             if min(shape_at(operator.output_shape, sizes)) < 1:
                 raise OtherPathError("on this shape a layer's output is empty")

@@ -103,7 +103,8 @@ def _through_tune(case, problem, reference, options):
         if difference := mismatch(value, values.get(name)):
             return {"outcome": "wrong", "reason": f"tuning changed {name}: {difference}"}
     record |= judge(reference, observe(fast, model, reference.calls), allow_refusals=True)
-    return record | _coverage(fast.coverage, case.behind_layer)
+    by_parts = "submodules in kernels" in fast.report
+    return record | _coverage(fast.coverage, case.behind_layer) | {"by_parts": by_parts}
 
 
 def _compile_and_observe(problem, reference, **keywords):

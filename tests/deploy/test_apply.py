@@ -104,6 +104,19 @@ def test_a_first_releases_session_keeps_its_winners_for_layers_that_are_now_fuse
     assert "dense 4x32x8" in session_for(model, (x,)).tasks["task"][0]
 
 
+def test_a_subclass_of_tensor_and_a_layer_in_training_are_left_alone():
+    class Tagged(torch.Tensor):
+        pass
+
+    layer, x = nn.Sequential(nn.Linear(8, 4), nn.BatchNorm1d(4)).eval(), torch.randn(3, 8)
+    session = session_for(layer, (x,))
+    with session.apply(fallback=False):
+        assert type(layer(x.as_subclass(Tagged))) is Tagged
+    layer.train()
+    with pytest.raises(ValueError, match="training mode"):
+        session.apply()
+
+
 def test_an_onnx_file_gets_advice():
     with pytest.raises(ValueError, match=r"does not read ONNX\. Pass the module"):
         tl.tune("Model.ONNX")

@@ -38,7 +38,8 @@ def test_a_sample_of_each_suite_matches_pytorch_in_our_kernels(tmp_path):
     assert len(records) == 2 * 4 * ENTRIES + NETWORKS
 
     def is_traced(case):
-        return "steps" in records[case] and not records[case].get("left_whole")
+        record = records[case]
+        return "steps" in record and not (record.get("left_whole") or record.get("by_parts"))
 
     # torch.compile may leave a graph to PyTorch without an error, so tl.tune says what is traced.
     behind = [case for case in records if case.behind_layer and is_traced(case)]

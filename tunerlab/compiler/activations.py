@@ -16,14 +16,8 @@ NAMES = (
     *ACTIVATIONS, "exp", "quick_exp", "decay", "erf", "quick_erf", "sqrt", "rsqrt", "max", "larger",
     "smaller", "exceeds", "log", "log2",
 )  # fmt: skip
-_LOG2_E = math.log2(math.e)
-# Fitted polynomials, the constant term first. 2 ** x from -1/2 to 1/2, to 2e-7 of its value:
+# A polynomial for 2 ** x from -1/2 to 1/2, the constant term first. It is right to 2e-7.
 _POWER_OF_TWO = (1, 0.69314718, 0.24022349, 0.05550381, 0.00966637, 0.00133813)
-# The log2 of the normal distribution's tail beyond x, to 2e-7 of the whole. It only falls.
-_NORMAL_TAIL = (
-    -0.9999996, -1.1511167, -0.45913148, -0.052704552, 0.0073452063,
-    -0.00034278632, -0.00010400391, 2.2595873e-05, -1.4698524e-06,
-)  # fmt: skip
 _ROOT_HALF_BITS = 0x3F3504F3  # of a float32
 
 
@@ -178,22 +172,20 @@ class _Float32Functions(Functions):
         self.statements.append(tirx.Bind(variable, value))
         return variable
 
-    def _split_exp(
-        self, x: Value, low: int, high: int | None, scale: float = _LOG2_E
-    ) -> tuple[Value, Value]:
-        """Return 2 ** (x * scale) as a fraction and a power of 2, from `low` to `high`.
+    def _split_exp(self, x: Value, low: int, high: int) -> tuple[Value, Value]:
+        """Return exp(x) as a fraction and a power of 2, which is clamped from `low` to `high`.
 
         The power is in the low bits of an integer, with the bias of a float's exponent.
         """
-        power = self.bind(x * self.constant(scale))
-        # Each is one instruction, which gives its second operand if that is NaN.
-        power = self.bind(tirx.Select(self.constant(low) > power, self.constant(low), power))
-        if high is not None:
-            power = self.bind(tirx.Select(self.constant(high) < power, self.constant(high), power))
+        power = self.bind(self.clamp(self.bind(x * self.constant(math.log2(math.e))), low, high))
+        series = tuple(math.log(2) ** n / math.factorial(n) for n in range(7))
+        return self._split_power(power, series)
+
+    def _split_power(self, power: Value, series: tuple[float, ...]) -> tuple[Value, Value]:
         # Adding 1.5 * 2**23 rounds to a whole number, and leaves it in the low bits.
         magic = self.constant(1.5 * 2**23 + 127)
         shifted = self.bind(power + magic)
-        fraction = self.polynomial(power - (shifted - magic), _POWER_OF_TWO)
+        fraction = self.polynomial(power - (shifted - magic), series)
         return fraction, self.bind(tirx.reinterpret("int32", shifted))
 
     def quick_exp(self, x: Value) -> Value:
@@ -202,7 +194,10 @@ class _Float32Functions(Functions):
         return fraction * tirx.reinterpret("float32", exponent << 23)
 
     def decay(self, x: Value) -> Value:
-        fraction, exponent = self._split_exp(x, -127, None)
+        power, low = self.bind(x * self.constant(math.log2(math.e))), self.constant(-127)
+        # This is one instruction, which gives its second operand if that is NaN.
+        power = self.bind(tirx.Select(low > power, low, power))
+        fraction, exponent = self._split_power(power, _POWER_OF_TWO)
         return fraction * tirx.reinterpret("float32", exponent << 23)
 
     def exp(self, x: Value) -> Value:
@@ -236,13 +231,6 @@ class _Float32Functions(Functions):
 
     def log2(self, x: Value) -> Value:
         return self._log(x, 1, math.log2(math.e))
-
-    def gelu(self, x: Value) -> Value:
-        fraction, exponent = self._split_exp(
-            self.polynomial(tirx.abs(x), _NORMAL_TAIL), -127, None, 1
-        )
-        tail = self.bind(fraction * tirx.reinterpret("float32", exponent << 23))
-        return x * tirx.Select(x < self.constant(0), tail, self.constant(1) - tail)
 
     def erf(self, x: Value) -> Value:
         series = tuple(

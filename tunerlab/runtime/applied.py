@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_SPELLINGS = 8  # of a call, that are traced to see whether they are the example's
+_IN_TRAINING = "it is in training mode"
 _MAX_REASONS = 5  # in a report
 
 
@@ -74,7 +75,7 @@ class _Forward:
         if forking.current.stand_in:
             return forking.on_stand_in(self, *args, **keywords)
         try:
-            if not (reason := self._why_not()):
+            if not (reason := self._why_not(*args, *keywords.values())):
                 our_args, our_keywords = self._admitted(args, keywords)
                 state = self._refreshed()
                 if state.tuned:
@@ -91,13 +92,15 @@ class _Forward:
     def why_unsuited(self) -> str:
         """Why no kernels suit the module as it is now; empty if some do."""
         if self.module.training and not self.is_training:
-            return "it is in training mode"
+            return _IN_TRAINING
         self._refreshed()  # which notices a change
         return self._refreshed().reason
 
-    def _why_not(self) -> str:
+    def _why_not(self, *arguments: Any) -> str:
         if self.module.training and not self.is_training:
-            return "it is in training mode"
+            return _IN_TRAINING
+        if torch.overrides.has_torch_function(arguments):
+            return "a tensor's subclass, or a mode, must see each operator"
         if torch.is_grad_enabled() and self._state.watch.wants_gradients():
             return "its parameters require grad; call it under torch.no_grad()"
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):

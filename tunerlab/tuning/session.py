@@ -20,7 +20,7 @@ from tunerlab.measure.interface import Device
 from tunerlab.runtime.applied import Applied
 from tunerlab.runtime.archive import write_tensors
 from tunerlab.runtime.compiled import Compiled
-from tunerlab.tuning import finalize, scripting, summary
+from tunerlab.tuning import applying, scripting, summary
 from tunerlab.tuning.driver import Driver
 from tunerlab.tuning.options import SearchOptions
 from tunerlab.tuning.scheduler import TaskScheduler
@@ -209,7 +209,7 @@ class Session(Steerable):
         the handle's `report`. `fallback=False` uses the kernels even if they are slower.
         """
         self._require_live()
-        return finalize.apply_workload(self._driver, self.workload, fallback)
+        return applying.apply_workload(self._driver, self.workload, fallback)
 
     @property
     def _has_layer_weights(self) -> bool:

@@ -73,7 +73,7 @@ def read(model: nn.Module, example: Example) -> tuple[Decoding, Example]:
         )
         decoding = Decoding(keyword, layout_of(later[keyword])[0], split_tensors(later[keyword])[0])
         first, second = (_example(Step(model, decoding), keywords) for keywords in (earlier, later))
-        return decoding, replace(second, patterns=_patterns(first, second))
+        return decoding, replace(second, patterns=_patterns(first, second), keeps_scale=True)
     except Exception as error:
         raise LeftToPyTorchError(
             f"generate() does not go by one cache ({cause_of(error)})"

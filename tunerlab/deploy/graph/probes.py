@@ -117,7 +117,9 @@ class Prober:
         if fill is not None and (style is Style.PADDED or not x.is_floating_point() or x.min() < 0):
             visible = x.flatten()[0]
             return torch.where(self._hidden(x.shape, style), visible.new_tensor(fill), visible)
-        return self._noise(x, _SCALES[style]) if x.is_floating_point() else self._indices(x)
+        # A cache of huge keys makes attention chaotic: PyTorch itself is then 1% from float64.
+        scale = min(_SCALES[style], 1) if self._example.keeps_scale else _SCALES[style]
+        return self._noise(x, scale) if x.is_floating_point() else self._indices(x)
 
     def _noise(self, x: torch.Tensor, scale: float) -> torch.Tensor:
         """Return noise of `scale` times the magnitude of `x`. Scaled noise keeps `x` positive."""

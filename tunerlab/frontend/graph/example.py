@@ -20,6 +20,7 @@ class Example:
 
     `patterns` are the shapes that `tensors` may have. The copies are contiguous, unless
     `keeps_layout` says that every call has the example's layout, as under `torch.compile`.
+    `keeps_scale` says that the model wrote the values itself, so no call has far larger ones.
     """
 
     signature: Signature
@@ -27,6 +28,7 @@ class Example:
     keywords: dict[str, Any]
     patterns: tuple[Shape, ...] = ()
     keeps_layout: bool = False
+    keeps_scale: bool = False
 
     @classmethod
     def of(cls, module: nn.Module, inputs: Any, keeps_layout: bool = False) -> Self:
